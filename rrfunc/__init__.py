@@ -1,0 +1,1 @@
+"""A functional GPU kernel compiler."""

@@ -1,0 +1,1 @@
+"""Number formats, packing, MX quantisation and host layouts of scales."""
