@@ -1,0 +1,36 @@
+"""All that a launch needs to know of a kernel."""
+
+from attrs import frozen
+
+from rrfunc.ir.expressions import Expr
+from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.signature import Assumption, Parameter
+from rrfunc.numerics.dtypes import DataType
+
+
+@frozen
+class KernelArgument:
+    """One of the kernel's arguments, at `offset` bytes into their block.
+
+    `source` is an index for the host to compute, or names the parameter whose pointer (as u64) or value it is.
+    """
+
+    source: str | Expr
+    dtype: DataType
+    offset: int
+
+
+@frozen
+class Manifest:
+    """`grid` counts workgroups. If an output has no elements, there is nothing to launch."""
+
+    name: str
+    symbol: str
+    target: str
+    schedule: Schedule
+    parameters: tuple[Parameter, ...]
+    assumptions: tuple[Assumption, ...]
+    arguments: tuple[KernelArgument, ...]
+    grid: tuple[Expr, ...]
+    workgroup_size: int
+    lds_bytes: int

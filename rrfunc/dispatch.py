@@ -1,0 +1,39 @@
+"""The one typed wrapper around multipledispatch."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from multipledispatch import Dispatcher
+
+from rrfunc.errors import GraphError
+
+Result = TypeVar("Result")
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+class Visitor(Generic[Result]):
+    """A function chosen by the classes of its first `arity` arguments; the rest are passed along."""
+
+    def __init__(self, name: str, arity: int = 1) -> None:
+        self._dispatcher = Dispatcher(name)
+        self._arity = arity
+        self._resolved: dict[tuple[type, ...], Callable[..., Result]] = {}
+
+    def register(self, *classes: type | tuple[type, ...]) -> Callable[[Rule], Rule]:
+        def add(rule: Rule) -> Rule:
+            self._dispatcher.add(classes, rule)
+            self._resolved.clear()
+            return rule
+
+        return add
+
+    def __call__(self, *arguments: Any) -> Result:
+        classes = tuple(map(type, arguments[: self._arity]))
+        rule = self._resolved.get(classes)
+        if rule is None:
+            rule = self._dispatcher.dispatch(*classes)
+            if rule is None:
+                names = ", ".join(each.__name__ for each in classes)
+                raise GraphError(f"{self._dispatcher.name} has no rule for {names}")
+            self._resolved[classes] = rule
+        return rule(*arguments)

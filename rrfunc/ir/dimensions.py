@@ -1,0 +1,109 @@
+"""Nodes of the coordinate graph: places that hold data, and the axes that index them."""
+
+from attrs import frozen
+
+from rrfunc.ir.expressions import Expr
+from rrfunc.numerics.dtypes import DataType
+from rrfunc.numerics.layouts import Layout
+
+
+class Dimension:
+    __slots__ = ()
+
+
+@frozen
+class User(Dimension):
+    """A parameter of the kernel. A tensor's index is its offset in elements, each of which takes `bits`.
+
+    With no `parameter` there is no memory behind it: each element is its own index.
+    """
+
+    parameter: str | None
+    dtype: DataType
+    bits: int
+    align: int = 1
+    large: bool = False
+    layout: Layout | None = None
+
+
+@frozen
+class LDS(Dimension):
+    """`buffers` buffers of `size` bytes in workgroup memory. Its index is the offset in one buffer, in bits.
+
+    If it is `private`, no two waves touch the same part. `offset` is its place in the arena, once allocated.
+    """
+
+    dtype: DataType
+    size: int
+    buffers: int = 1
+    private: bool = False
+    offset: int | None = None
+
+
+@frozen
+class Storage(Dimension):
+    """A variable, which a `DataFlowTag` can read."""
+
+    dtype: DataType
+
+
+class VGPR(Storage):
+    """A scalar; once lowered, one for each lane."""
+
+
+@frozen
+class Linear(Storage):
+    """A whole tensor of element-wise work, before lowering."""
+
+    size: Expr | None = None
+
+
+@frozen
+class MacroTile(Storage):
+    """A whole tensor that is to be cut into tiles, before lowering."""
+
+    rank: int = 0
+
+
+@frozen
+class ThreadTile(Storage):
+    """`slots` elements in the registers of each lane."""
+
+    slots: int
+
+
+@frozen
+class Axis(Dimension):
+    """A range of indices from 0 to size - 1. `dim` says which of its kind, where there are several."""
+
+    size: Expr
+    dim: int = 0
+
+
+@frozen
+class SubDimension(Dimension):
+    """Axis `dim` of a tensor. One with the literal size 1 is broadcast.
+
+    Each element stands for `block` neighbours, as a block scale does once it is an ordinary factor.
+    """
+
+    dim: int
+    size: Expr
+    stride: Expr
+    block: int = 1
+
+
+# fmt: off
+class MacroTileIndex(Axis): """The position in a workgroup's tile, as the tile is stored."""
+class Adhoc(Axis): """A step between two transforms."""
+
+class FreeAxis(Axis): """An axis whose index no edge computes. Expressions read it as a `Coordinate`."""
+class Workgroup(FreeAxis): """The workgroup's number along grid axis `dim`."""
+class Workitem(FreeAxis): """Wavefront * wave size + Lane."""
+class Wavefront(FreeAxis): ...
+class Lane(FreeAxis): ...
+class ForLoop(FreeAxis): """The counter of a `ForLoopOp`."""
+class MacroTileNumber(FreeAxis): """Which tile. A `SetCoordinate` gives it, or an access's own bindings."""
+class ElementNumber(FreeAxis): """Which of the elements that one lane moves in an access."""
+class Variable(FreeAxis): """Any other index that a `SetCoordinate` gives."""
+# fmt: on

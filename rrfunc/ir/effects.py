@@ -1,0 +1,115 @@
+"""What each operation reads and writes: all that a pass needs to know before it moves one."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+from rrfunc.dispatch import Visitor
+from rrfunc.ir import operations as ops
+from rrfunc.ir.expressions import DataFlowTag, Expr, Literal
+from rrfunc.ir.graph import Links, Statement
+from rrfunc.ir.traversal import expressions_in, leaves
+
+Place: TypeAlias = tuple[int, tuple[int, ...] | range | None]
+"""A coordinate tag, with the slots of a tile or the buffers of an LDS; None is all of it."""
+
+
+class Effects(NamedTuple):
+    """The slots given for a `VGPR`, or for anything not yet lowered, mean nothing: it is one value."""
+
+    reads: tuple[Place, ...] = ()
+    writes: tuple[Place, ...] = ()
+
+
+_effects = Visitor[Effects]("effects")
+
+
+def effects(statement: Statement) -> Effects:
+    """Of the statement itself, not of those that it contains."""
+    return _effects(statement.operation, statement.links)
+
+
+def _values_read(expressions: Iterable[Expr], count: int = 1) -> tuple[Place, ...]:
+    found = {leaf for expr in expressions for leaf in leaves(expr) if isinstance(leaf, DataFlowTag)}
+    return tuple(
+        (leaf.tag, range(leaf.slot, leaf.slot + count * leaf.step, leaf.step) if leaf.step else (leaf.slot,))
+        for leaf in sorted(found, key=lambda leaf: (leaf.tag, leaf.slot, leaf.step))
+    )
+
+
+def _address_reads(access: ops.Access) -> tuple[Place, ...]:
+    return _values_read([access.mask, *expressions_in(access.address)])
+
+
+def _buffer(access: ops.LDSAccess, links: Links) -> Place:
+    return links["LDS"], (access.buffer.value,) if isinstance(access.buffer, Literal) else None
+
+
+@_effects.register(ops.Operation)
+def _control(operation: ops.Operation, _: Links) -> Effects:
+    return Effects(_values_read(expressions_in(operation)))
+
+
+@_effects.register((ops.LoadVGPR, ops.LoadLinear, ops.LoadTiled))
+def _load(_: ops.Operation, links: Links) -> Effects:
+    return Effects(((links["USER"], None),), ((links["TILE"], None),))
+
+
+@_effects.register((ops.StoreLinear, ops.StoreTiled))
+def _store(_: ops.Operation, links: Links) -> Effects:
+    return Effects(((links["TILE"], None),), ((links["USER"], None),))
+
+
+@_effects.register(ops.TensorContraction)
+def _contraction(_: ops.Operation, links: Links) -> Effects:
+    reads = tuple((tag, None) for role, tag in sorted(links.items()) if role != "DEST")
+    return Effects(reads, ((links["DEST"], None),))
+
+
+@_effects.register(ops.Assign)
+def _assign(assign: ops.Assign, links: Links) -> Effects:
+    written = links["DEST"], range(assign.slot, assign.slot + assign.count)
+    return Effects(_values_read([assign.expression], assign.count), (written,))
+
+
+@_effects.register((ops.LoadGlobal, ops.LoadLDSTile))
+def _read(access: ops.Access, links: Links) -> Effects:
+    memory = _buffer(access, links) if isinstance(access, ops.LDSAccess) else (links["USER"], None)
+    return Effects((memory, *_address_reads(access)), ((links["TILE"], access.slots),))
+
+
+@_effects.register((ops.StoreGlobal, ops.StoreLDSTile))
+def _write(access: ops.Access, links: Links) -> Effects:
+    memory = _buffer(access, links) if isinstance(access, ops.LDSAccess) else (links["USER"], None)
+    return Effects(((links["TILE"], access.slots), *_address_reads(access)), (memory,))
+
+
+@_effects.register(ops.AtomicAdd)
+def _atomic(access: ops.Access, links: Links) -> Effects:
+    reads, writes = _write(access, links)
+    return Effects(reads + writes, (*writes, (links["DEST"], access.slots)))
+
+
+@_effects.register(ops.LoadTileDirect2LDS)
+def _direct(copy: ops.LoadTileDirect2LDS, links: Links) -> Effects:
+    reads = (links["USER"], None), *_address_reads(copy.load), *_address_reads(copy.store)
+    return Effects(reads, (_buffer(copy.store, links),))
+
+
+@_effects.register(ops.MatrixMultiply)
+def _multiply(multiply: ops.MatrixMultiply, links: Links) -> Effects:
+    shape = multiply.instruction
+    dest = links["DEST"], range(multiply.dest, multiply.dest + shape.result_slots)
+    operands: tuple[tuple[ops.Role, int, int], ...] = (
+        ("LHS", multiply.lhs, shape.operand_slots),
+        ("RHS", multiply.rhs, shape.operand_slots),
+        ("LHS_SCALE", multiply.lhs_scale, shape.scales_per_lane),
+        ("RHS_SCALE", multiply.rhs_scale, shape.scales_per_lane),
+    )
+    reads = [(links[role], range(slot, slot + count)) for role, slot, count in operands if role in links]
+    return Effects((*reads, dest), (dest,))
+
+
+@_effects.register(ops.Exchange)
+def _exchange(exchange: ops.Exchange, links: Links) -> Effects:
+    written = range(exchange.dest, exchange.dest + len(exchange.slots))
+    return Effects(((links["TILE"], exchange.slots),), ((links["DEST"], written),))

@@ -1,0 +1,207 @@
+"""The kernel graph: two hypergraphs in persistent maps, and the mapper between them."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from attrs import evolve, frozen
+from pyrsistent import pmap
+from pyrsistent.typing import PMap
+
+from rrfunc.errors import GraphError
+from rrfunc.ir.dimensions import Dimension
+from rrfunc.ir.edges import Body, Edge, Else, Sequence
+from rrfunc.ir.expressions import Expr
+from rrfunc.ir.operations import Kernel, Operation, Role
+from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.signature import Assumption, Parameter
+from rrfunc.targets import Target
+
+Node = TypeVar("Node")
+Kind = TypeVar("Kind")
+Links: TypeAlias = "PMap[Role, int]"
+NO_LINKS: Links = pmap()
+
+
+@frozen(slots=False)
+class Hypergraph(Generic[Node]):
+    """Nodes and edges, which take their tags from one counter."""
+
+    nodes: PMap[int, Node] = pmap()
+    edges: PMap[int, Edge] = pmap()
+    next_tag: int = 1
+
+    def node(self, tag: int, kind: type[Kind]) -> Kind:
+        """The node at `tag`, which must be a `kind`."""
+        found = self.nodes.get(tag)
+        if not isinstance(found, kind):
+            raise GraphError(f"tag {tag} is {found or 'missing'}, where a {kind.__name__} is needed")
+        return found
+
+    def tags_of(self, kind: type | tuple[type, ...]) -> list[int]:
+        return sorted(tag for tag, node in self.nodes.items() if isinstance(node, kind))
+
+    def edges_from(self, tag: int, kind: type | tuple[type, ...] = Edge) -> list[Edge]:
+        return [edge for edge in self._incidence[0].get(tag, ()) if isinstance(edge, kind)]
+
+    def edges_into(self, tag: int, kind: type | tuple[type, ...] = Edge) -> list[Edge]:
+        return [edge for edge in self._incidence[1].get(tag, ()) if isinstance(edge, kind)]
+
+    @cached_property
+    def _incidence(self) -> tuple[dict[int, list[Edge]], dict[int, list[Edge]]]:
+        leaving, entering = defaultdict(list), defaultdict(list)
+        for _, edge in sorted(self.edges.items()):
+            for tag in edge.sources:
+                leaving[tag].append(edge)
+            for tag in edge.destinations:
+                entering[tag].append(edge)
+        return leaving, entering
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """Results derived from this graph alone. It is no part of the graph's value."""
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hypergraph, (self.nodes, self.edges, self.next_tag)
+
+
+class Statement(NamedTuple):
+    """An operation with its connections and what it contains: the control graph, read as a program.
+
+    A new statement has no tag. It is given one, as is each repeat of a tag, when the program is stored.
+    """
+
+    operation: Operation
+    links: Links = NO_LINKS
+    body: "tuple[Statement, ...]" = ()
+    orelse: "tuple[Statement, ...]" = ()
+    tag: int | None = None
+
+    def with_fields(self, **changes: Any) -> "Statement":
+        """The same, with these fields of its operation changed."""
+        return Statement(evolve(self.operation, **changes), *self[1:])
+
+
+Program: TypeAlias = tuple[Statement, ...]
+
+
+def statement(operation: Operation, *body: Statement, **links: int) -> Statement:
+    """`statement(Assign(x + y), DEST=tag)`"""
+    return Statement(operation, pmap(links), body)  # type: ignore[arg-type]
+
+
+def walk(program: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement in order, each before those that it contains."""
+    for each in program:
+        yield each
+        if each.body or each.orelse:
+            yield from walk(each.body + each.orelse)
+
+
+def transform(program: Program, rule: Callable[[Statement], Iterable[Statement]]) -> Program:
+    """Replace each statement, innermost first, by those that `rule` gives for it."""
+    result: list[Statement] = []
+    for each in program:
+        if each.body or each.orelse:
+            each = each._replace(body=transform(each.body, rule), orelse=transform(each.orelse, rule))
+        result += rule(each)
+    return tuple(result)
+
+
+@frozen
+class KernelGraph:
+    """A kernel at any stage. `facts` are what the passes so far have established."""
+
+    target: Target
+    schedule: Schedule
+    coordinates: Hypergraph[Dimension]
+    control: Hypergraph[Operation]
+    mapper: PMap[int, Links]
+    parameters: tuple[Parameter, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
+    name: str = "kernel"
+    grid: tuple[Expr, ...] = ()
+    """Workgroups along each axis, once lowered."""
+    workgroup_size: int = 0
+    facts: frozenset[str] = frozenset()
+
+    @property
+    def program(self) -> Program:
+        """The kernel's body. Operations that no `Sequence` orders come in the order of their tags."""
+        mapper, program = self.control.memo.get("program", (None, ()))
+        if mapper is not self.mapper:
+            program = self._block(self.root, Body)
+            self.control.memo["program"] = self.mapper, program
+        return program  # type: ignore[no-any-return]
+
+    @property
+    def root(self) -> int:
+        if "root" not in self.control.memo:
+            roots = self.control.tags_of(Kernel)
+            if len(roots) != 1:
+                raise GraphError(f"the control graph has {len(roots)} Kernel nodes, and needs exactly one")
+            self.control.memo["root"] = roots[0]
+        return self.control.memo["root"]  # type: ignore[no-any-return]
+
+    def _block(self, parent: int, kind: type[Edge]) -> Program:
+        def following(tag: int, kind: type[Edge]) -> list[int]:
+            return [after for edge in self.control.edges_from(tag, kind) for after in edge.destinations]
+
+        waiting = Counter(dict.fromkeys(following(parent, kind), 0))
+        stack = list(waiting)
+        while stack:
+            for tag in following(stack.pop(), Sequence):
+                if tag not in waiting:
+                    stack.append(tag)
+                waiting[tag] += 1
+        ready = sorted(tag for tag, count in waiting.items() if not count)
+        block = []
+        while ready:
+            tag = heapq.heappop(ready)
+            inner = self._block(tag, Body), self._block(tag, Else)
+            block.append(
+                Statement(self.control.node(tag, Operation), self.mapper.get(tag, NO_LINKS), *inner, tag)
+            )
+            for after in following(tag, Sequence):
+                waiting[after] -= 1
+                if not waiting[after]:
+                    heapq.heappush(ready, after)
+        if len(block) != len(waiting):
+            raise GraphError(f"the Sequence edges inside operation {parent} form a cycle")
+        return tuple(block)
+
+    def with_program(self, program: Iterable[Statement]) -> "KernelGraph":
+        """The graph whose control is `program`, each body being one chain of `Sequence` edges."""
+        program = tuple(program)
+        if program == self.control.memo.get("program", (None, None))[1] and program == self.program:
+            return self
+        nodes: dict[int, Operation] = {self.root: Kernel()}
+        edges: dict[int, Edge] = {}
+        mapper: dict[int, Links] = {}
+        next_tag = self.control.next_tag
+
+        def store(block: Program, previous: int, kind: type[Edge]) -> Program:
+            nonlocal next_tag
+            stored = []
+            for each in block:
+                operation, links, body, orelse, tag = each
+                if tag is None or tag in nodes or tag >= self.control.next_tag or tag in self.control.edges:
+                    tag = next_tag
+                    next_tag += 1
+                nodes[tag] = operation
+                mapper[tag] = links
+                edges[next_tag] = kind((previous,), (tag,))
+                next_tag += 1
+                if body or orelse or tag != each.tag:
+                    each = Statement(operation, links, store(body, tag, Body), store(orelse, tag, Else), tag)
+                stored.append(each)
+                previous, kind = tag, Sequence
+            return tuple(stored)
+
+        program = store(program, self.root, Body)
+        graph = evolve(self, control=Hypergraph(pmap(nodes), pmap(edges), next_tag), mapper=pmap(mapper))
+        graph.control.memo.update(program=(graph.mapper, program), root=self.root)
+        return graph

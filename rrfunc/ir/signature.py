@@ -1,0 +1,55 @@
+"""What a kernel takes, and what it assumes of it."""
+
+from typing import Literal as OneOf
+
+from attrs import frozen
+
+from rrfunc.ir.expressions import Expr
+from rrfunc.numerics.dtypes import DataType
+from rrfunc.numerics.layouts import Layout
+
+SIZE_LIMIT = 1 << 30
+SPAN_LIMIT = (1 << 31) - (1 << 16)
+"""Unless a tensor is `large`, its sizes are at most SIZE_LIMIT and it spans at most this many bytes."""
+LARGE_LIMIT = 1 << 44
+"""The most that a size or the magnitude of a stride can be in a `large` tensor."""
+
+
+@frozen
+class Parameter:
+    """A pointer or a scalar that the kernel takes.
+
+    `name` is the graph's name for it, and `label` the user's. An input is the caller's argument number
+    `position`, or that `part` of it if it is a `BlockScaled`; outputs are numbered in the same way.
+
+    Each size and stride is an `Argument`, to which the launch binds the array's own, or a literal that the
+    array must match. Strides count elements, and each element takes `bits`: inputs under 8 bits are packed,
+    and outputs never are. With a `layout`, `sizes` are still the matrix's own and K is axis `k_axis`, while
+    `strides` are the stored array's (line, column).
+
+    The launch makes an output that it is not given, and all scratch, with the sizes `shape`.
+    """
+
+    name: str
+    label: str
+    role: OneOf["input", "output", "scratch", "zeroed_scratch"]
+    dtype: DataType
+    bits: int
+    position: int = 0
+    part: OneOf["data", "scales"] | None = None
+    by_value: bool = False
+    sizes: tuple[Expr, ...] = ()
+    strides: tuple[Expr, ...] = ()
+    shape: tuple[Expr, ...] = ()
+    align: int = 1
+    large: bool = False
+    layout: Layout | None = None
+    k_axis: int | None = None
+
+
+@frozen
+class Assumption:
+    """A condition on `Argument`s that each launch checks, and what to tell the caller if it is false."""
+
+    condition: Expr
+    message: str

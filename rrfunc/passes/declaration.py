@@ -1,0 +1,54 @@
+"""What a pass needs of a graph, what it leaves, and which laws it claims."""
+
+from collections.abc import Callable
+
+from attrs import evolve, frozen
+
+from rrfunc.errors import GraphError
+from rrfunc.ir.graph import KernelGraph
+
+PassFunction = Callable[[KernelGraph], KernelGraph]
+
+
+@frozen
+class Pass:
+    """A function from graph to graph, with its declarations. It leaves its own name among the graph's facts.
+
+    `needs` names the passes that must have run, and `precedes` those that must not have.
+    """
+
+    function: PassFunction
+    name: str
+    needs: tuple[str, ...] = ()
+    precedes: tuple[str, ...] = ()
+    reorders_sums: bool = False
+    idempotent: bool = False
+
+    def check_order(self, facts: frozenset[str]) -> None:
+        for needed in self.needs:
+            if needed not in facts:
+                raise GraphError(f"{self.name} needs {needed} to have run; put {needed} before it")
+        for later in self.precedes:
+            if later in facts:
+                advice = "leave out the repeat" if later == self.name else f"put it before {later}"
+                raise GraphError(f"{self.name} cannot run after {later}; {advice}")
+
+    def __call__(self, graph: KernelGraph) -> KernelGraph:
+        self.check_order(graph.facts)
+        result = self.function(graph)
+        if not isinstance(result, KernelGraph):
+            raise GraphError(
+                f"the pass {self.name} returned {type(result).__name__}, and must return a graph"
+            )
+        return evolve(result, facts=result.facts | {self.name})
+
+
+def declare_pass(
+    *,
+    needs: tuple[str, ...] = (),
+    precedes: tuple[str, ...] = (),
+    reorders_sums: bool = False,
+    idempotent: bool = False,
+) -> Callable[[PassFunction], Pass]:
+    """A decorator for a pass that has something to declare. Any plain function is a pass without it."""
+    return lambda function: Pass(function, function.__name__, needs, precedes, reorders_sums, idempotent)

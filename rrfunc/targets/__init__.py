@@ -1,0 +1,18 @@
+"""One frozen description for each GPU."""
+
+from rrfunc.errors import TargetError
+from rrfunc.targets.amd import AMD_TARGETS, Amd, Cdna, Gfx12
+from rrfunc.targets.instructions import SCALE_BLOCK, Instruction
+from rrfunc.targets.target import Target
+
+__all__ = ["SCALE_BLOCK", "TARGETS", "Amd", "Cdna", "Gfx12", "Instruction", "Target", "as_target"]
+
+TARGETS: dict[str, Target] = {target.name: target for target in AMD_TARGETS}
+
+
+def as_target(target: Target | str) -> Target:
+    if isinstance(target, Target):
+        return target
+    if not isinstance(target, str) or target not in TARGETS:
+        raise TargetError(f"unknown target {target!r}; the targets are {', '.join(TARGETS)}")
+    return TARGETS[target]
