@@ -110,11 +110,7 @@ class Builder:
         self.do(f"call void @{function}({', '.join(map(str, arguments))}){suffix}")
 
     def extract(self, vector: Value, index: int) -> Value:
-        return (
-            vector
-            if vector.width == 1
-            else self.emit(f"extractelement {vector}, i32 {index}", vector.element)
-        )
+        return vector if vector.width == 1 else self.emit(f"extractelement {vector}, i32 {index}", vector.element)
 
     def shuffle(self, vector: Value, indices: list[int]) -> Value:
         if indices == list(range(vector.width)):
@@ -124,16 +120,12 @@ class Builder:
         if vector.width == 1:
             return self.vector([vector] * len(indices))
         order = f"<{len(indices)} x i32> <{', '.join([f'i32 {index}' for index in indices])}>"
-        return self.emit(
-            f"shufflevector {vector}, {vector.type} poison, {order}", vector.element, len(indices)
-        )
+        return self.emit(f"shufflevector {vector}, {vector.type} poison, {order}", vector.element, len(indices))
 
     def vector(self, elements: list[Value]) -> Value:
         if len(elements) == 1:
             return elements[0]
         result = Value("poison", elements[0].element, len(elements))
         for index, element in enumerate(elements):
-            result = self.emit(
-                f"insertelement {result}, {element}, i32 {index}", result.element, result.width
-            )
+            result = self.emit(f"insertelement {result}, {element}, i32 {index}", result.element, result.width)
         return result

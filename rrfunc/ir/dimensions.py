@@ -84,7 +84,8 @@ class Axis(Dimension):
 class SubDimension(Dimension):
     """Axis `dim` of a tensor. One with the literal size 1 is broadcast.
 
-    Each element stands for `block` neighbours, as a block scale does once it is an ordinary factor.
+    Each stored element stands for `block` neighbours, as a block scale does once it is an ordinary factor;
+    `size` counts those neighbours. Lowering leaves every block at 1.
     """
 
     dim: int

@@ -162,9 +162,7 @@ class KernelGraph:
         while ready:
             tag = heapq.heappop(ready)
             inner = self._block(tag, Body), self._block(tag, Else)
-            block.append(
-                Statement(self.control.node(tag, Operation), self.mapper.get(tag, NO_LINKS), *inner, tag)
-            )
+            block.append(Statement(self.control.node(tag, Operation), self.mapper.get(tag, NO_LINKS), *inner, tag))
             for after in following(tag, Sequence):
                 waiting[after] -= 1
                 if not waiting[after]:

@@ -56,9 +56,7 @@ def _decompose(edge: Edge, direction: Direction, indices: list[Expr], _: Axes, w
 
 @apply_edge.register(Join, Forward)
 @apply_edge.register(Split, Reverse)
-def _stride(
-    edge: Edge, direction: Direction, indices: list[Expr], known: list[SubDimension], _: Axes
-) -> list[Expr]:
+def _stride(edge: Edge, direction: Direction, indices: list[Expr], known: list[SubDimension], _: Axes) -> list[Expr]:
     return [reduce(add, (index * axis.stride for index, axis in zip(indices, known, strict=True)), ZERO)]
 
 

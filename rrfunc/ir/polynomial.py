@@ -32,11 +32,7 @@ def _rank(expr: Expr) -> int:
     rank: int | None = expr.__dict__.get("rank")
     if rank is None:
         parts = [
-            _rank(value)
-            if isinstance(value, Expr)
-            else value
-            if type(value) is int
-            else crc32(str(value).encode())
+            _rank(value) if isinstance(value, Expr) else value if type(value) is int else crc32(str(value).encode())
             for value in (type(expr).__name__, *expr.values())
         ]
         rank = expr.__dict__["rank"] = hash(tuple(parts))
@@ -70,9 +66,7 @@ def plus(lhs: Polynomial, rhs: Polynomial, factor: int = 1) -> Polynomial:
 def times(lhs: Polynomial, rhs: Polynomial) -> Polynomial:
     total: Polynomial = {}
     for factors, coefficient in rhs.items():
-        terms = (
-            {tuple(sorted(product + factors, key=_rank)): n for product, n in lhs.items()} if factors else lhs
-        )
+        terms = {tuple(sorted(product + factors, key=_rank)): n for product, n in lhs.items()} if factors else lhs
         total = plus(total, terms, coefficient)
     return total
 
@@ -161,11 +155,7 @@ def modulo(polynomial: Polynomial, divisor: int, expand: Callable[[Expr], Polyno
 def _split_without_sign_change(polynomial: Polynomial, divisor: int) -> tuple[Polynomial, Polynomial]:
     """Division of what may be negative costs more, so a split must not bring that about."""
     quotient, rest = _split(polynomial, divisor)
-    return (
-        ({}, polynomial)
-        if polynomial_range(rest)[0] < 0 <= polynomial_range(polynomial)[0]
-        else (quotient, rest)
-    )
+    return ({}, polynomial) if polynomial_range(rest)[0] < 0 <= polynomial_range(polynomial)[0] else (quotient, rest)
 
 
 def exclusive_or(lhs: Polynomial, rhs: Polynomial) -> Polynomial:

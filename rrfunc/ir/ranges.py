@@ -63,9 +63,7 @@ def _converted(expr: e.Convert, operand: Range) -> Range:
     return operand if exact and whole[0] <= operand[0] and operand[1] <= whole[1] else whole
 
 
-_range_of.register(e.Literal)(
-    lambda expr: _whole_type(expr) if expr.dtype.is_float else (int(expr.value),) * 2
-)
+_range_of.register(e.Literal)(lambda expr: _whole_type(expr) if expr.dtype.is_float else (int(expr.value),) * 2)
 _range_of.register(e.Argument)(lambda expr: (expr.low, expr.high))
 _range_of.register(e.Coordinate)(lambda expr: (0, expr.high))
 _range_of.register(e.AtLaunch)(lambda _, operand: operand)

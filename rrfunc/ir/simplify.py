@@ -46,9 +46,7 @@ _expand = Visitor[Polynomial]("expand")
 _expand.register(e.Literal)(lambda expr, _: p.constant(expr.value))
 _expand.register(e.AtLaunch)(lambda expr, _: p.atom(expr))
 _expand.register(e.Expr)(lambda expr, within: p.atom(map_operands(expr, within)))
-_expand.register(e.Subtract)(
-    lambda expr, within: p.plus(within.expand(expr.lhs), within.expand(expr.rhs), -1)
-)
+_expand.register(e.Subtract)(lambda expr, within: p.plus(within.expand(expr.lhs), within.expand(expr.rhs), -1))
 _expand.register(e.Multiply)(lambda expr, within: p.times(*map(within.expand, expr.operands)))
 _expand.register(e.BitwiseXor)(lambda expr, within: p.exclusive_or(*map(within.expand, expr.operands)))
 

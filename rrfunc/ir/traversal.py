@@ -42,9 +42,7 @@ def rewriter(rule: Rule) -> Rule:
             for expr in postorder(root, done):
                 done[expr] = result = rule(map_operands(expr, done.__getitem__))
                 if not isinstance(result, Expr):
-                    raise GraphError(
-                        f"a rule returned {result!r} for {expr!r}; return what it leaves unchanged"
-                    )
+                    raise GraphError(f"a rule returned {result!r} for {expr!r}; return what it leaves unchanged")
         return done[root]
 
     return apply
@@ -73,11 +71,12 @@ def map_expressions(node: Node, function: Rule) -> Node:
     """`node` with `function` applied to each expression in its fields, however deep in tuples and records."""
     if isinstance(node, Expr):
         return function(node)  # type: ignore[return-value]
-    old: Any = node if type(node) is tuple else [getattr(node, name) for name in _field_names(type(node))]
+    kind: type = type(node)
+    old: Any = node if kind is tuple else [getattr(node, name) for name in _field_names(kind)]
     new = [value if type(value) is int else map_expressions(value, function) for value in old]
     if all(after is before for after, before in zip(new, old, strict=True)):
         return node
-    return tuple(new) if type(node) is tuple else type(node)(*new)  # type: ignore[return-value]
+    return tuple(new) if kind is tuple else kind(*new)  # type: ignore[return-value]
 
 
 def expressions_in(node: object) -> list[Expr]:

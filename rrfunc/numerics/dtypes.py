@@ -50,7 +50,8 @@ class DataType:
         if self.numpy_name.startswith(("bfloat", "float8_", "float6_", "float4_")):
             import ml_dtypes
 
-            return np.dtype(getattr(ml_dtypes, self.numpy_name))
+            scalar: type[np.generic] = getattr(ml_dtypes, self.numpy_name)
+            return np.dtype(scalar)
         return np.dtype(self.numpy_name)
 
     def __repr__(self) -> str:

@@ -37,9 +37,7 @@ class Pass:
         self.check_order(graph.facts)
         result = self.function(graph)
         if not isinstance(result, KernelGraph):
-            raise GraphError(
-                f"the pass {self.name} returned {type(result).__name__}, and must return a graph"
-            )
+            raise GraphError(f"the pass {self.name} returned {type(result).__name__}, and must return a graph")
         return evolve(result, facts=result.facts | {self.name})
 
 

@@ -51,9 +51,7 @@ class Cdna(Amd):
                 runs = _scaled_runs(a, b) if scaled else (depth // 4, depth // 4)
                 result_run = 1 if a is f64 else 4
                 found.append(
-                    Instruction(
-                        name, m, m, k, a, b, accumulator, 64, runs, result_run, cycles * m // 16, int(scaled)
-                    )
+                    Instruction(name, m, m, k, a, b, accumulator, 64, runs, result_run, cycles * m // 16, int(scaled))
                 )
         return tuple(found)
 
@@ -84,9 +82,7 @@ class Cdna(Amd):
             return super().lds_read_groups(access_bytes)
         quads = ((0, 3, 5, 6), (1, 2, 4, 7)) if self.lds_banks == 64 else ((0, 5), (1, 4), (2, 7), (3, 6))
         return tuple(
-            tuple(half + 4 * quad + lane for quad in group for lane in range(4))
-            for half in (0, 32)
-            for group in quads
+            tuple(half + 4 * quad + lane for quad in group for lane in range(4)) for half in (0, 32) for group in quads
         )
 
 
