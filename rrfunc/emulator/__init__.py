@@ -1,0 +1,32 @@
+"""Runs amdgcn assembly, finds faults in it and counts its cycles. NumPy is loaded on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rrfunc.emulator.launching import estimate, launch, launch_raw
+    from rrfunc.emulator.rehearsal import DEFAULT_MAX_WORK, WORK_PER_SECOND, Estimate
+    from rrfunc.emulator.static import Mix, Resources, main_loop, resources, whole_kernel
+
+__all__ = [
+    "DEFAULT_MAX_WORK",
+    "WORK_PER_SECOND",
+    "Estimate",
+    "Mix",
+    "Resources",
+    "estimate",
+    "launch",
+    "launch_raw",
+    "main_loop",
+    "resources",
+    "whole_kernel",
+]
+_MODULES = ("static", "rehearsal", "launching")
+
+
+def __getattr__(name: str) -> object:
+    """Look in the lightest module first."""
+    for module in _MODULES if name in __all__ else ():
+        if name in (names := vars(import_module(f"{__name__}.{module}"))):
+            return names[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,122 @@
+"""The ways to launch a listing."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TypedDict, Unpack
+
+import numpy as np
+
+from rrfunc.emulator.bits import Array
+from rrfunc.emulator.dispatch import Dispatch, bind_arguments
+from rrfunc.emulator.machine import Batch, OutOfWork
+from rrfunc.emulator.memory import GlobalMemory, span_of
+from rrfunc.emulator.program import load_program
+from rrfunc.emulator.rehearsal import DEFAULT_MAX_WORK, WORK_PER_SECOND, Estimate, estimate_work
+from rrfunc.errors import ArgumentError, LimitError
+
+Sizes = int | Sequence[int]
+
+
+class Options(TypedDict, total=False):
+    """See `launch`."""
+
+    workgroup_size: Sizes | None
+    checks: bool
+    seed: int | None
+    workgroups: Iterable[int] | None
+    max_work: float | None
+    profile: bool
+
+
+def launch(
+    assembly: str, grid: Sizes, arguments: Sequence[object], dynamic_lds: int = 0, **options: Unpack[Options]
+) -> None:
+    """Run a kernel on `grid` workgroups. Arrays among `arguments` are pointers, and are changed in place.
+
+    Options:
+        workgroup_size: threads in a workgroup; by default, what the listing's metadata says.
+        checks: whether to look for races, missing waits and undefined data; true by default.
+        seed: shuffles the order of the workgroups.
+        workgroups: the flat ids (x fastest) of the only workgroups to run.
+        max_work: a launch whose `estimate` is larger is refused; None allows any.
+        profile: whether to return the launch's `profile`.
+    """
+    return _run(_dispatch(assembly, grid, arguments, dynamic_lds, options.pop("workgroup_size", None)), **options)  # type: ignore[misc]
+
+
+def launch_raw(
+    assembly: str,
+    grid: Sizes,
+    kernarg: bytes,
+    allocations: Iterable[tuple[int, Array]],
+    dynamic_lds: int = 0,
+    **options: Unpack[Options],
+) -> None:
+    """Like `launch`, as a driver sees it: the arguments' bytes, and each array with its device address."""
+    spans = [span_of(f"the allocation at {address:#x}", address, array) for address, array in allocations]
+    size = options.pop("workgroup_size", None)
+    return _run(Dispatch(load_program(assembly), grid, bytes(kernarg), spans, dynamic_lds, size), **options)  # type: ignore[misc]
+
+
+def estimate(
+    assembly: str,
+    grid: Sizes,
+    arguments: Sequence[object],
+    dynamic_lds: int = 0,
+    *,
+    workgroup_size: Sizes | None = None,
+) -> Estimate:
+    """What it would cost to emulate this launch. It takes milliseconds and changes no argument."""
+    dispatch = _dispatch(assembly, grid, arguments, dynamic_lds, workgroup_size)
+    return estimate_work(dispatch, range(dispatch.workgroups))
+
+
+def _dispatch(
+    assembly: str, grid: Sizes, arguments: Sequence[object], dynamic_lds: int, workgroup_size: Sizes | None
+) -> Dispatch:
+    program = load_program(assembly)
+    return Dispatch(program, grid, *bind_arguments(program.listing, arguments), dynamic_lds, workgroup_size)
+
+
+def _run(
+    dispatch: Dispatch,
+    *,
+    checks: bool = True,
+    seed: int | None = None,
+    workgroups: Iterable[int] | None = None,
+    max_work: float | None = DEFAULT_MAX_WORK,
+    profile: bool = False,
+) -> None:
+    chosen = _chosen_workgroups(dispatch, workgroups)
+    if max_work is not None and (cost := estimate_work(dispatch, chosen)).work > max_work:
+        raise LimitError(
+            f"emulating {len(chosen)} workgroups is an estimated {cost.work:.3g} units of work, about"
+            f" {cost.seconds:,.0f} s, and the limit is {max_work:.3g}, about {max_work / WORK_PER_SECOND:,.0f} s;"
+            " pass max_work=None to allow it, or workgroups=[...] to run a sample"
+        )
+    size = dispatch.batch_size
+    if seed is not None:
+        # Workgroups of one batch run in step, so their order shows only across batches.
+        chosen, size = np.random.default_rng(seed).permutation(chosen).tolist(), min(size, -(-len(chosen) // 3) or 1)
+    memory, allowed = GlobalMemory(dispatch.spans), math.inf if max_work is None else 4 * max_work
+    for start in range(0, len(chosen), size):
+        batch = Batch(dispatch, chosen[start : start + size], memory, checks, allowed)
+        try:
+            batch.run()
+        except OutOfWork as stop:
+            reason = "it has used four times max_work; pass max_work=None if it does end"
+            raise batch.no_progress(stop.waves, reason) from None
+        allowed -= batch.work
+
+
+def _chosen_workgroups(dispatch: Dispatch, workgroups: Iterable[int] | None) -> Sequence[int]:
+    if workgroups is None:
+        return range(dispatch.workgroups)
+    try:
+        chosen = list(dict.fromkeys(map(operator.index, workgroups)))
+    except TypeError:
+        raise ArgumentError(f"workgroups must be a list of flat workgroup ids, not {workgroups!r}") from None
+    if outside := [workgroup for workgroup in chosen if not 0 <= workgroup < dispatch.workgroups]:
+        raise ArgumentError(f"workgroup {outside[0]} is not among the grid's {dispatch.workgroups}")
+    return chosen

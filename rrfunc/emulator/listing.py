@@ -1,0 +1,181 @@
+"""Reads an assembly listing: its instructions, basic blocks, directives, metadata and constant data."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import yaml
+from attrs import frozen
+
+from rrfunc.errors import EmulatorError
+
+DATA_ADDRESS = 0x7D00_0000_0000
+"""Where the listing's constant tables lie in device memory."""
+
+_LABEL = re.compile(r'([\w.$]+|"[^"]*"):(?!:)\s*')
+_METADATA = re.compile(r"^\s*\.amdgpu_metadata\s*$(.*?)^\s*\.end_amdgpu_metadata", re.M | re.S)
+_TARGET = re.compile(r'^\s*\.amdgcn_target\s+".*?-(gfx\w+)', re.M)
+_FAR_LABEL = re.compile(r"\(([\w.$]+)-\.Lpost_getpc\d+\)\S+")
+_RELOCATION = re.compile(r"([\w.$]+)@rel32@(lo|hi)\+(\d+)")
+_DATA_WIDTHS = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
+_ENDS_BLOCK = ("s_branch", "s_cbranch", "s_setpc", "s_endpgm", "s_trap", "s_barrier")
+
+
+class Statement(NamedTuple):
+    line: int
+    opcode: str
+    text: str
+    is_spill: bool = False
+
+    def __str__(self) -> str:
+        return f"line {self.line}: `{self.text}`"
+
+
+class Block(NamedTuple):
+    """Straight-line code. Only its last statement may branch, wait at a barrier or end the wave."""
+
+    statements: tuple[Statement, ...]
+    target: int | None
+    falls_through: bool
+
+
+class Parameter(NamedTuple):
+    kind: str
+    offset: int
+    size: int
+
+
+@frozen(eq=False)
+class Listing:
+    architecture: str
+    blocks: tuple[Block, ...]
+    directives: Mapping[str, int]
+    metadata: Mapping[str, Any]
+    parameters: tuple[Parameter, ...]
+    data: bytes
+
+    def number(self, key: str) -> int:
+        """A figure from the kernel's metadata, or 0 if it is not given."""
+        return int(self.metadata.get(f".{key}", 0))
+
+    def successors(self, index: int) -> list[int]:
+        block = self.blocks[index]
+        following = [index + 1] if block.falls_through and index + 1 < len(self.blocks) else []
+        return following if block.target is None else [*following, block.target]
+
+
+@lru_cache(maxsize=16)
+def parse(assembly: str) -> Listing:
+    target, note = _TARGET.search(assembly), _METADATA.search(assembly)
+    if target is None or note is None:
+        missing = ".amdgcn_target" if target is None else ".amdgpu_metadata"
+        raise EmulatorError(f"the listing has no {missing} directive; give the compiler's whole output")
+    metadata, parameters = _read_metadata(note[1])
+    reader = _Reader()
+    without_note = assembly[: note.start()] + "\n" * note[0].count("\n") + assembly[note.end() :]
+    for number, line in enumerate(without_note.split("\n"), start=1):
+        try:
+            reader.read(number, line.strip())
+        except ValueError as error:
+            raise EmulatorError(f"line {number}: cannot read `{line.strip()}`: {error}") from None
+    return Listing(target[1], reader.blocks(), reader.directives, metadata, parameters, bytes(reader.data))
+
+
+def _read_metadata(text: str) -> tuple[Mapping[str, Any], tuple[Parameter, ...]]:
+    try:
+        kernels = yaml.load(text, yaml.CBaseLoader)["amdhsa.kernels"]
+        if len(kernels) != 1:
+            raise EmulatorError(f"the listing holds {len(kernels)} kernels; give one with exactly one")
+        (kernel,) = kernels
+        for key, value in kernel.items():
+            if key.endswith(("_count", "_fixed_size", "_segment_size", "_flat_workgroup_size")):
+                int(value)
+        arguments = kernel.get(".args", ())
+        return kernel, tuple(Parameter(a[".value_kind"], int(a[".offset"]), int(a[".size"])) for a in arguments)
+    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError) as error:
+        raise EmulatorError(f"the listing's .amdgpu_metadata is damaged: {error}") from None
+
+
+class _Reader:
+    """Takes a listing line by line."""
+
+    def __init__(self) -> None:
+        self.runs: list[list[Statement]] = [[]]
+        self.labels: dict[str, int] = {}
+        self.directives: dict[str, int] = {}
+        self.symbols: dict[str, int] = {}
+        self.data = bytearray()
+        self.section = ".text"
+
+    def read(self, number: int, line: str) -> None:
+        if label := _LABEL.match(line):
+            self._place(label[1])
+            line = line[label.end() :]
+        text = line if line.startswith(".asci") else line.partition(";")[0].partition("//")[0].rstrip()
+        if not text:
+            return
+        name, *rest = text.split(None, 1)
+        if name.startswith("."):
+            self._obey(name, "".join(rest))
+        elif self.section.startswith(".text"):
+            self.runs[-1].append(Statement(number, name, " ".join((name, *rest)), "Folded" in line))
+            if name.startswith(_ENDS_BLOCK):
+                self.runs.append([])
+
+    def _place(self, label: str) -> None:
+        if not self.section.startswith(".text"):
+            self.data += bytes(-len(self.data) % 16)
+            self.symbols[label] = DATA_ADDRESS + len(self.data)
+        elif not label.startswith((".Ltmp", ".Lpost_getpc")):
+            if self.runs[-1]:
+                self.runs.append([])
+            self.labels[label] = len(self.runs) - 1
+
+    def _obey(self, name: str, argument: str) -> None:
+        if name in (".text", ".section"):
+            self.section = argument.strip('"') or name
+        elif name.startswith(".amdhsa_") and argument.isdigit():
+            self.directives[name.removeprefix(".amdhsa_")] = int(argument)
+        elif not self.section.startswith(".rodata"):
+            return
+        elif width := _DATA_WIDTHS.get(name):
+            for item in argument.split(","):
+                self.data += (int(item, 0) % 256**width).to_bytes(width, "little")
+        elif name == ".zero":
+            count, _, fill = argument.partition(",")
+            self.data += bytes([int(fill or 0)]) * int(count)
+        elif name in (".ascii", ".asciz"):
+            self.data += argument[1 : argument.rindex('"')].encode().decode("unicode_escape").encode("latin-1")
+            self.data += b"\0" * (name == ".asciz")
+
+    def blocks(self) -> tuple[Block, ...]:
+        if not any(self.runs):
+            raise EmulatorError("the listing has no instructions")
+        return tuple(map(self._link, self.runs))
+
+    def _link(self, run: list[Statement]) -> Block:
+        """Resolve symbols. `s_getpc` gives 0 here, so what is relative to it becomes absolute."""
+        label = None
+        for index, statement in enumerate(run):
+            if far := _FAR_LABEL.search(statement.text):
+                label = far[1]
+                run[index] = statement._replace(text=statement.text.replace(far[0], "0"))
+            elif (found := _RELOCATION.search(statement.text)) and found[1] in self.symbols:
+                symbol, addend = self.symbols[found[1]], int(found[3])
+                value = symbol >> 32 if found[2] == "hi" else (symbol + addend - _bias(run, index)) % 2**32
+                run[index] = statement._replace(text=statement.text.replace(found[0], hex(value)))
+        last = run[-1].opcode if run else ""
+        if last.startswith(("s_branch", "s_cbranch")):
+            label = run[-1].text.split()[-1]
+        elif not last.startswith("s_setpc"):
+            return Block(tuple(run), None, not last.startswith(("s_endpgm", "s_trap")))
+        if label not in self.labels:
+            raise EmulatorError(f"{run[-1]} jumps to no label of the listing")
+        return Block(tuple(run), self.labels[label], last.startswith("s_cbranch"))
+
+
+def _bias(run: list[Statement], index: int) -> int:
+    """The bytes from the end of `s_getpc` to the literal of this statement, which its addend includes."""
+    start = max((at for at in range(index) if run[at].opcode.startswith("s_getpc")), default=index - 1)
+    return 4 * (index - start)

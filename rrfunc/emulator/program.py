@@ -1,0 +1,69 @@
+"""A listing made runnable."""
+
+from functools import cached_property, lru_cache
+
+from rrfunc.emulator.hardware import gpu_named
+from rrfunc.emulator.isa.decoding import Step, decode
+from rrfunc.emulator.isa.operands import Unknown
+from rrfunc.emulator.listing import Listing, Statement, parse
+from rrfunc.emulator.registers import VECTOR_BIT
+from rrfunc.emulator.slicing import Slice, backward_slice
+from rrfunc.emulator.static import loops
+from rrfunc.errors import EmulatorError
+
+_MODES = {"float_round_mode_32": 0, "float_round_mode_16_64": 0, "fp16_overflow": 0}
+_MODES |= {"float_denorm_mode_32": 3, "float_denorm_mode_16_64": 3}
+_COMPLAINTS_SHOWN = 8
+
+
+class Program:
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self.gpu = gpu_named(listing.architecture)
+        if listing.number("wavefront_size") not in (0, self.gpu.lanes):
+            raise EmulatorError(f"the emulator runs {self.gpu.name} only with waves of {self.gpu.lanes} lanes")
+        for mode, value in _MODES.items():
+            if listing.directives.get(mode, value) != value:
+                raise EmulatorError(f"the emulator knows only .amdhsa_{mode} {value}, which is LLVM's default")
+        self.steps = self._decode_all()
+        self.work = [sum(instruction.work for _, instruction in steps) for steps in self.steps]
+        self.loops = loops(listing)
+        self.registers = 0
+        for steps in self.steps:
+            for _, instruction in steps:
+                self.registers |= instruction.uses | instruction.defines
+        self.vector_rows = max(self.registers.bit_length() - VECTOR_BIT, 1)
+        self.vector_row_count = (self.registers >> VECTOR_BIT).bit_count()
+
+    def _decode_all(self) -> tuple[tuple[Step, ...], ...]:
+        complaints: dict[str, Statement] = {}
+        blocks = []
+        for block in self.listing.blocks:
+            steps = []
+            for statement in block.statements:
+                try:
+                    steps.append((statement, decode(statement.text, self.gpu)))
+                except Unknown as unknown:
+                    complaints.setdefault(str(unknown), statement)
+                except (ValueError, IndexError, ZeroDivisionError) as error:
+                    complaints.setdefault(f"its operands cannot be read ({error})", statement)
+            blocks.append(tuple(steps))
+        if complaints:
+            lines = [f"{statement}: {complaint}" for complaint, statement in complaints.items()]
+            raise EmulatorError("\n".join(lines[:_COMPLAINTS_SHOWN]))
+        return tuple(blocks)
+
+    @cached_property
+    def steering(self) -> Slice:
+        """What decides the branches."""
+        return backward_slice(self.listing, self.steps, follows_addresses=False)
+
+    @cached_property
+    def addressing(self) -> Slice:
+        """What decides the branches and the addresses."""
+        return backward_slice(self.listing, self.steps, follows_addresses=True)
+
+
+@lru_cache(maxsize=8)
+def load_program(assembly: str) -> Program:
+    return Program(parse(assembly))
