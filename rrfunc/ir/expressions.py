@@ -264,3 +264,5 @@ def ceil_divide(value: Expr, divisor: Expr | int) -> Expr:
 
 TRUE, FALSE = literal(True, bool_), literal(False, bool_)
 ZERO, ONE = literal(0), literal(1)
+RANDOM_TAPS = 0xC5
+"""What `RandomNumber` flips in the shifted state when a set bit falls off the top."""
