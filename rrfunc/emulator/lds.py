@@ -6,7 +6,7 @@ until the wait that covers it. A read happens at its issue.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class Lds(LocalMemory):
                 raise access.fault(waves, int(races.argmax()), f"{message} with no barrier between")
         mine = (own + 1 | _IN_FLIGHT[queue]).astype(np.uint8)
         earlier = gather(self.writers, offsets, access.size)
-        shared = np.zeros(len(offsets), np.bool_)
+        shared: Any = np.zeros(len(offsets), np.bool_)
         if overwrites := bool(earlier.any()):
             unordered = _by_others(earlier, own) | (earlier & (0xC0 ^ _IN_FLIGHT[queue]) != 0)
             differs = gather(self.data, offsets, access.size) != rows

@@ -149,6 +149,7 @@ class Batch:
             groups = waves.ids // self.dispatch.waves_per_group
             if ended and (abandoned := np.isin(groups, ended)).any():
                 raise self._abandoned_barrier(waves, waves.fault("", abandoned).wave)
+            self._credit_late_wait(waves, waiting)
             if not held or not (stays := np.isin(groups, held)).any():
                 self.runnable.append(waves)
                 continue
@@ -157,6 +158,18 @@ class Batch:
                 self.runnable.append(waves.subset(~stays))
         if self.runnable:
             self.runnable[0].lds.pass_barrier()
+
+    def _credit_late_wait(self, waves: Waves, waiting: list[Waves]) -> None:
+        """Among staggered waves, an LDS wait that directly follows the barrier counts as standing before it.
+
+        Triton's ping-pong loops have this form. It is safe because LDS serves all waves in one order, as
+        LLVM's memory model states; everywhere else the stricter rule holds. Loads into LDS get no such credit.
+        """
+        steps, size = self.program.steps[waves.block], self.dispatch.waves_per_group
+        if steps and "lds" in (waits := steps[0][1].waits):
+            elsewhere = [other.ids // size for other in waiting if other.block != waves.block]
+            if elsewhere and np.isin(waves.ids // size, np.concatenate(elsewhere)).all():
+                waves.wait("lds", waits["lds"])
 
     def _abandoned_barrier(self, waves: Waves, wave: int) -> EmulatorError:
         size = self.dispatch.waves_per_group

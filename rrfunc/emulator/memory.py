@@ -43,7 +43,7 @@ class Access(NamedTuple):
 
     def fault(self, waves: Waves, piece: int, message: str) -> Fault:
         """A fault of the active piece with this index. The message may name its {lane} and {address}."""
-        wave, lane, _ = (int(self.chosen(axis)[piece]) for axis in np.indices(self.addresses.shape))
+        wave, lane, _ = (int(self.chosen(axis)[piece]) for axis in np.indices(self.addresses.shape, sparse=True))
         address = int(self.chosen(self.addresses)[piece])
         return Fault(message.format(lane=lane, address=address), int(waves.ids[wave]))
 

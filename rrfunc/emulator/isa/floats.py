@@ -103,11 +103,11 @@ def values_of(dtype: DataType) -> Array:
     """The value of each code of a float of at most 16 bits."""
     codes = np.arange(1 << dtype.bits)
     if dtype is e8m0:
-        return np.where(codes == 255, np.nan, np.ldexp(1.0, codes - 127))
+        return np.append(np.ldexp(1.0, codes[:-1] - 127), np.nan)
     sign, one = 1 << dtype.bits - 1, 1 << dtype.mantissa_bits
     magnitude = codes & sign - 1
     exponent, fraction = np.divmod(magnitude, one)
-    values = np.ldexp(fraction / one + (exponent > 0), np.maximum(exponent, 1) - dtype.bias)
+    values: Array = np.ldexp(fraction / one + (exponent > 0), np.maximum(exponent, 1) - dtype.bias)
     values[magnitude > _largest_code(dtype)] = np.nan
     if dtype.specials == "ieee":
         values[magnitude == _largest_code(dtype) + 1] = np.inf
