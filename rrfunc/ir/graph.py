@@ -128,6 +128,11 @@ class KernelGraph:
     workgroup_size: int = 0
     facts: frozenset[str] = frozenset()
 
+    def __str__(self) -> str:
+        from rrfunc.ir.forms.text import to_text
+
+        return to_text(self)
+
     @property
     def program(self) -> Program:
         """The kernel's body. Operations that no `Sequence` orders come in the order of their tags."""

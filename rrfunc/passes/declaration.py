@@ -1,11 +1,15 @@
 """What a pass needs of a graph, what it leaves, and which laws it claims."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from attrs import evolve, frozen
 
 from rrfunc.errors import GraphError
 from rrfunc.ir.graph import KernelGraph
+
+if TYPE_CHECKING:
+    from rrfunc.passes.pipeline import Pipeline
 
 PassFunction = Callable[[KernelGraph], KernelGraph]
 
@@ -39,6 +43,18 @@ class Pass:
         if not isinstance(result, KernelGraph):
             raise GraphError(f"the pass {self.name} returned {type(result).__name__}, and must return a graph")
         return evolve(result, facts=result.facts | {self.name})
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    def __rshift__(self, other: PassFunction) -> "Pipeline":
+        from rrfunc.passes.pipeline import Pipeline
+
+        return Pipeline([self, other])
+
+    def __rrshift__(self, other: PassFunction) -> "Pipeline":
+        return (self >> other)[::-1]
 
 
 def declare_pass(
