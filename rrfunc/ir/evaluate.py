@@ -86,6 +86,8 @@ _value.register(e.Exponential)(_applying_in_f64(np.exp))
 _value.register(e.Exponential2)(_applying_in_f64(np.exp2))
 _value.register(e.Logarithm)(_applying_in_f64(np.log))
 _value.register(e.Tanh)(_applying_in_f64(np.tanh))
+_value.register(e.Sigmoid)(_applying_in_f64(lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))))
+_value.register(e.NormalCdf)(_applying_in_f64(lambda x: np.vectorize(math.erfc, "d")(-x / math.sqrt(2)) / 2))
 _value.register(e.AtLaunch)(lambda _, operand: operand)
 _value.register(e.Conditional)(lambda _, condition, lhs, rhs: np.where(condition, lhs, rhs))
 _value.register(e.RandomNumber)(lambda _, state: (state << 1) ^ (state >> 31) * e.RANDOM_TAPS)
@@ -128,8 +130,6 @@ def _converted(expr: e.Convert, operand: Array) -> Any:
     if source.is_float and dtype.is_integer:
         wide, limits = np.nan_to_num(operand.astype(np.float64)), np.iinfo(dtype.numpy)
         return np.where(wide >= limits.max, dtype.numpy.type(limits.max), wide.clip(limits.min).astype(dtype.numpy))
-    if dtype.is_float and dtype.bits < 32 and dtype is not f16:
-        return operand.astype(np.float32)  # ml_dtypes goes through f32 too.
     return _widened(operand, source)
 
 
