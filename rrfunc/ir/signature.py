@@ -28,6 +28,9 @@ class Parameter:
     `strides` are the stored array's (line, column).
 
     The launch makes an output that it is not given, and all scratch, with the sizes `shape`.
+
+    An output may be the very same array as an `elementwise` input: one whose every element is read only for the
+    results at that element's own index, before any of them is stored.
     """
 
     name: str
@@ -45,6 +48,7 @@ class Parameter:
     large: bool = False
     layout: Layout | None = None
     k_axis: int | None = None
+    elementwise: bool = False
 
 
 @frozen
