@@ -4,24 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rrfunc.emulator.launching import estimate, launch, launch_raw
+    from rrfunc.emulator.launching import estimate, launch, launch_raw, profile
+    from rrfunc.emulator.profiling import BankConflict, LoopTiming, Profile
     from rrfunc.emulator.rehearsal import DEFAULT_MAX_WORK, WORK_PER_SECOND, Estimate
     from rrfunc.emulator.static import Mix, Resources, main_loop, resources, whole_kernel
 
 __all__ = [
     "DEFAULT_MAX_WORK",
     "WORK_PER_SECOND",
+    "BankConflict",
     "Estimate",
+    "LoopTiming",
     "Mix",
+    "Profile",
     "Resources",
     "estimate",
     "launch",
     "launch_raw",
     "main_loop",
+    "profile",
     "resources",
     "whole_kernel",
 ]
-_MODULES = ("static", "rehearsal", "launching")
+_MODULES = ("static", "rehearsal", "profiling", "launching")
 
 
 def __getattr__(name: str) -> object:

@@ -11,6 +11,7 @@ from rrfunc.emulator.bits import Array
 from rrfunc.emulator.dispatch import Dispatch, bind_arguments
 from rrfunc.emulator.machine import Batch, OutOfWork
 from rrfunc.emulator.memory import GlobalMemory, span_of
+from rrfunc.emulator.profiling import Profile, profile_of
 from rrfunc.emulator.program import load_program
 from rrfunc.emulator.rehearsal import DEFAULT_MAX_WORK, WORK_PER_SECOND, Estimate, estimate_work
 from rrfunc.errors import ArgumentError, LimitError
@@ -31,7 +32,7 @@ class Options(TypedDict, total=False):
 
 def launch(
     assembly: str, grid: Sizes, arguments: Sequence[object], dynamic_lds: int = 0, **options: Unpack[Options]
-) -> None:
+) -> Profile | None:
     """Run a kernel on `grid` workgroups. Arrays among `arguments` are pointers, and are changed in place.
 
     Options:
@@ -52,7 +53,7 @@ def launch_raw(
     allocations: Iterable[tuple[int, Array]],
     dynamic_lds: int = 0,
     **options: Unpack[Options],
-) -> None:
+) -> Profile | None:
     """Like `launch`, as a driver sees it: the arguments' bytes, and each array with its device address."""
     spans = [span_of(f"the allocation at {address:#x}", address, array) for address, array in allocations]
     size = options.pop("workgroup_size", None)
@@ -72,6 +73,21 @@ def estimate(
     return estimate_work(dispatch, range(dispatch.workgroups))
 
 
+def profile(
+    assembly: str,
+    grid: Sizes,
+    arguments: Sequence[object],
+    dynamic_lds: int = 0,
+    *,
+    workgroup_size: Sizes | None = None,
+) -> Profile:
+    """Counts and modelled cycles for a launch of any size, without running it or changing an argument.
+
+    Arrays are read only where they steer the kernel, so those of `np.empty` will do and cost no memory.
+    """
+    return profile_of(_dispatch(assembly, grid, arguments, dynamic_lds, workgroup_size))
+
+
 def _dispatch(
     assembly: str, grid: Sizes, arguments: Sequence[object], dynamic_lds: int, workgroup_size: Sizes | None
 ) -> Dispatch:
@@ -87,7 +103,7 @@ def _run(
     workgroups: Iterable[int] | None = None,
     max_work: float | None = DEFAULT_MAX_WORK,
     profile: bool = False,
-) -> None:
+) -> Profile | None:
     chosen = _chosen_workgroups(dispatch, workgroups)
     if max_work is not None and (cost := estimate_work(dispatch, chosen)).work > max_work:
         raise LimitError(
@@ -95,6 +111,7 @@ def _run(
             f" {cost.seconds:,.0f} s, and the limit is {max_work:.3g}, about {max_work / WORK_PER_SECOND:,.0f} s;"
             " pass max_work=None to allow it, or workgroups=[...] to run a sample"
         )
+    report = profile_of(dispatch) if profile else None
     size = dispatch.batch_size
     if seed is not None:
         # Workgroups of one batch run in step, so their order shows only across batches.
@@ -108,6 +125,7 @@ def _run(
             reason = "it has used four times max_work; pass max_work=None if it does end"
             raise batch.no_progress(stop.waves, reason) from None
         allowed -= batch.work
+    return report
 
 
 def _chosen_workgroups(dispatch: Dispatch, workgroups: Iterable[int] | None) -> Sequence[int]:

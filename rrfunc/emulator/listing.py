@@ -13,6 +13,8 @@ from rrfunc.errors import EmulatorError
 DATA_ADDRESS = 0x7D00_0000_0000
 """Where the listing's constant tables lie in device memory."""
 
+BARRIERS = ("s_barrier", "s_barrier_wait")
+
 _LABEL = re.compile(r'([\w.$]+|"[^"]*"):(?!:)\s*')
 _METADATA = re.compile(r"^\s*\.amdgpu_metadata\s*$(.*?)^\s*\.end_amdgpu_metadata", re.M | re.S)
 _TARGET = re.compile(r'^\s*\.amdgcn_target\s+".*?-(gfx\w+)', re.M)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rrfunc.emulator.dispatch import Dispatch
 from rrfunc.emulator.isa.decoding import Instruction
-from rrfunc.emulator.listing import Statement
+from rrfunc.emulator.listing import BARRIERS, Statement
 from rrfunc.emulator.memory import GlobalMemory
 from rrfunc.emulator.registers import MEMORY_BITS, members, name_of
 from rrfunc.emulator.waves import Fault, Waves
@@ -18,7 +18,6 @@ CALL_OVERHEAD = 16
 """Each instruction costs NumPy as much for being called as for this many waves."""
 
 _FIRST_LOOK_FOR_PROGRESS = 64
-_BARRIERS = ("s_barrier", "s_barrier_wait")
 
 _Stop = Literal["ended", "barrier", "spinning"]
 
@@ -100,7 +99,7 @@ class Batch:
                 raise self.error(last, waves.fault("the wave runs past the end of the code; s_endpgm is missing"))
             if block.target is None:
                 waves.block += 1
-                if steps and steps[-1][0].opcode in _BARRIERS:
+                if steps and steps[-1][0].opcode in BARRIERS:
                     return "barrier"
             else:
                 self._branch(waves, steps[-1][1], block.target)

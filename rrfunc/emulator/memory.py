@@ -43,7 +43,8 @@ class Access(NamedTuple):
 
     def fault(self, waves: Waves, piece: int, message: str) -> Fault:
         """A fault of the active piece with this index. The message may name its {lane} and {address}."""
-        wave, lane, _ = (int(self.chosen(axis)[piece]) for axis in np.indices(self.addresses.shape, sparse=True))
+        position = self.chosen(np.arange(self.addresses.size).reshape(self.addresses.shape))[piece]
+        wave, lane, _ = np.unravel_index(position, self.addresses.shape)
         address = int(self.chosen(self.addresses)[piece])
         return Fault(message.format(lane=lane, address=address), int(waves.ids[wave]))
 

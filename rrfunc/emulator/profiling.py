@@ -1,0 +1,227 @@
+"""Counts and modelled cycles for a launch, from the trace of its busiest workgroup."""
+
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from functools import cache
+
+import numpy as np
+from attrs import frozen
+
+from rrfunc.emulator.bits import Array
+from rrfunc.emulator.cycles import SIMDS, event_of, simulate
+from rrfunc.emulator.dispatch import Dispatch
+from rrfunc.emulator.isa.decoding import Step
+from rrfunc.emulator.rehearsal import work_by_workgroup
+from rrfunc.emulator.static import Mix, instruction_class, main_loop_header
+from rrfunc.emulator.tracing import Trace, Trail, with_trips
+
+_INSTRUCTIONS_TO_SETTLE = 1000
+
+_Executed = tuple[int, Step, Array]
+"""An instruction's block, the instruction, and how often each wave ran it."""
+
+
+@frozen
+class BankConflict:
+    line: int
+    instruction: str
+    is_read: bool
+    in_main_loop: bool
+    cycles: float
+    """The mean cycles for which one execution holds the LDS."""
+    conflict_free_cycles: float
+    executions: int
+    """By the waves of one workgroup."""
+
+
+@frozen
+class LoopTiming:
+    """The main loop in its steady state. Cycles are the compute unit's, for one trip of one workgroup."""
+
+    trips: int
+    cycles: float
+    matrix_cycles: float
+    """The floor: what its matrix instructions take, spread over the four SIMDs."""
+    occupancy: float
+    """What the target's fastest instruction for the same types would take, over `cycles`."""
+
+
+@frozen
+class Profile:
+    """Counts are for the whole launch. Cycles and seconds are modelled, not measured."""
+
+    instructions: Mix
+    bank_conflicts: tuple[BankConflict, ...]
+    bytes_loaded: int
+    bytes_stored: int
+    memory_bytes: int
+    """What must cross to memory if caches are perfect: no byte of an argument goes twice the same way."""
+    loop: LoopTiming | None
+    resident_workgroups: int
+    """The workgroups that share a compute unit."""
+    compute_cycles: float
+    memory_cycles: float
+    occupancy: float
+    clock_hz: float
+
+    @property
+    def cycles(self) -> float:
+        return max(self.compute_cycles, self.memory_cycles)
+
+    @property
+    def seconds(self) -> float:
+        """At the peak clock, which a GPU under load does not hold."""
+        return self.cycles / self.clock_hz
+
+    def __str__(self) -> str:
+        bound = "memory" if self.memory_cycles > self.compute_cycles else "compute"
+        lines = [
+            f"executed: {self.instructions}",
+            f"global memory: {self.bytes_loaded:,} bytes loaded, {self.bytes_stored:,} stored",
+            f"LDS bank conflicts: {len(self.bank_conflicts) or 'no'} instructions",
+        ]
+        worst = sorted(self.bank_conflicts, key=lambda c: (c.conflict_free_cycles - c.cycles) * c.executions)[:3]
+        lines += [
+            f"  line {c.line}: `{c.instruction}`: {c.cycles:g} cycles for {c.conflict_free_cycles:g}" for c in worst
+        ]
+        if self.loop:
+            lines.append(
+                f"modelled main loop: {self.loop.cycles:,.0f} cycles a trip, matrix pipe {self.loop.occupancy:.1%}"
+            )
+        lines.append(f"modelled launch: {self.cycles:,.0f} cycles, bound by {bound}, matrix pipe {self.occupancy:.1%}")
+        return "\n".join(lines)
+
+
+def _resident_limit(dispatch: Dispatch) -> int:
+    gpu = dispatch.program.gpu
+    registers = -(-max(dispatch.program.listing.number("vgpr_count"), 1) // 8) * 8
+    waves = SIMDS * min(gpu.registers_per_lane // registers, gpu.waves_per_simd)
+    lds_bytes = gpu.lds_bytes * (2 if gpu.is_rdna else 1)
+    return max(min(waves // dispatch.waves_per_group, lds_bytes // max(dispatch.lds_bytes, 1)), 1)
+
+
+class _Timer:
+    """Simulates long loops at two short lengths, and takes the difference as the cost of further trips."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.program = trace, trace.program
+        self.events = [
+            [
+                [event_of(self.program.gpu, step, self._cost(step, wave)) for step in steps]
+                for steps in self.program.steps
+            ]
+            for wave in range(len(trace.trails))
+        ]
+        loops = self.program.loops
+        self.innermost = [header for header, body in loops.items() if body & loops.keys() == {header}]
+        self.shortened = tuple(trace.trails)
+        for header in self.innermost:
+            self.shortened = self._resized(header, 2 * self._settled(header), grow=False)
+        self.simulate = cache(lambda trails, copies: simulate(self.program.gpu, self.events, trails, copies))
+
+    def _cost(self, step: Step, wave: int) -> float:
+        costs = self.trace.costs.get(step[0].line)
+        return 0 if costs is None else float(costs[0, wave])
+
+    def _settled(self, header: int) -> int:
+        """The trips after which a loop is taken to be steady; even, since some alternate between two rhythms."""
+        length = sum(len(self.program.steps[block]) for block in self.program.loops[header])
+        return 2 * min(max(_INSTRUCTIONS_TO_SETTLE // (2 * length), 2), 12)
+
+    def _resized(self, header: int, trips: int, grow: bool) -> tuple[Trail, ...]:
+        return tuple(with_trips(trail, header, self.program.loops[header], trips, grow) for trail in self.shortened)
+
+    def matrix_cycles(self, trails: Sequence[Trail], fastest: bool) -> float:
+        """Of all the waves together."""
+        visits = Counter(block for trail in trails for block in trail)
+        costs = ((count, i.matrix) for block, count in visits.items() for _, i in self.program.steps[block])
+        return sum(count * (cost.fastest_cycles if fastest else cost.cycles) for count, cost in costs if cost)
+
+    def loop(self, header: int, copies: int) -> LoopTiming:
+        short, long = (self._resized(header, n * self._settled(header), grow=True) for n in (1, 2))
+        added = _trips(long, header) - _trips(short, header)
+        floor, fastest = (
+            (self.matrix_cycles(long, kind) - self.matrix_cycles(short, kind)) / added / SIMDS for kind in (False, True)
+        )
+        # The two runs may drain differently, which must not take the difference below the pipe's own time.
+        cycles = max((self.simulate(long, copies) - self.simulate(short, copies)) / added / copies, floor, 1)
+        return LoopTiming(_trips(self.trace.trails, header), cycles, floor, fastest / cycles)
+
+    def cycles(self, copies: int) -> float:
+        """For this many workgroups at once on one compute unit."""
+        total: float = self.simulate(self.shortened, copies)
+        for header in self.innermost:
+            if skipped := _trips(self.trace.trails, header) - _trips(self.shortened, header):
+                total += skipped * copies * self.loop(header, copies).cycles
+        return total
+
+
+def _trips(trails: Sequence[Trail], header: int) -> int:
+    return max(trail.count(header) for trail in trails)
+
+
+def profile_of(dispatch: Dispatch) -> Profile:
+    program, gpu, workgroups = dispatch.program, dispatch.program.gpu, dispatch.workgroups
+    if workgroups == 0:
+        return Profile(Mix(), (), 0, 0, 0, None, 0, 0, 0, 0, gpu.clock_hz)
+    work = work_by_workgroup(dispatch, range(workgroups)) if program.loops else {0: 0}
+    trace = Trace(dispatch, max(work, key=work.__getitem__))
+    timer, header = _Timer(trace), main_loop_header(program.listing)
+    executed = list(_executed(trace))
+    classes: Counter[str] = Counter()
+    for _, (statement, _), counts in executed:
+        classes[instruction_class(statement)] += int(counts.sum()) * workgroups
+    moved = _bytes_moved(trace, executed)
+    memory_bytes = sum(count if size is None else min(count, size) for (_, _, size), count in moved.items())
+
+    per_unit = -(-workgroups // gpu.compute_units)
+    resident = min(_resident_limit(dispatch), per_unit)
+    rounds, rest = divmod(per_unit, resident)
+    compute_cycles = rounds * timer.cycles(resident) + (timer.cycles(rest) if rest else 0)
+    memory_cycles = memory_bytes / gpu.memory_bytes_per_second * gpu.clock_hz
+    fastest = timer.matrix_cycles(trace.trails, fastest=True) * workgroups / (SIMDS * gpu.compute_units)
+    return Profile(
+        instructions=Mix(**classes),
+        bank_conflicts=tuple(_bank_conflicts(trace, executed, () if header is None else program.loops[header])),
+        bytes_loaded=sum(count for (is_store, _, _), count in moved.items() if not is_store),
+        bytes_stored=sum(count for (is_store, _, _), count in moved.items() if is_store),
+        memory_bytes=memory_bytes,
+        loop=timer.loop(header, resident) if header is not None and _trips(trace.trails, header) else None,
+        resident_workgroups=resident,
+        compute_cycles=compute_cycles,
+        memory_cycles=memory_cycles,
+        occupancy=fastest / max(compute_cycles, memory_cycles),
+        clock_hz=gpu.clock_hz,
+    )
+
+
+def _executed(trace: Trace) -> Iterator[_Executed]:
+    visits = [Counter(trail) for trail in trace.trails]
+    for block, steps in enumerate(trace.program.steps):
+        counts = np.array([by_block[block] for by_block in visits])
+        if counts.any():
+            yield from ((block, step, counts) for step in steps)
+
+
+def _bytes_moved(trace: Trace, executed: Sequence[_Executed]) -> Counter[tuple[bool, int, int | None]]:
+    """By whether they are stored, and by the address and size of the argument that they lie in, if any."""
+    moved: Counter[tuple[bool, int, int | None]] = Counter()
+    for _, (statement, instruction), counts in executed:
+        if instruction.traffic and instruction_class(statement) == "vmem" and statement.line in trace.addresses:
+            address = trace.addresses[statement.line]
+            spans = ((s.address, len(s.data)) for s in trace.dispatch.arguments if s.address <= address < s.end)
+            count = round(trace.costs[statement.line][0] @ counts) * trace.dispatch.workgroups
+            start, size = next(spans, (0, None))
+            moved[instruction.traffic.is_store, start, size] += count
+    return moved
+
+
+def _bank_conflicts(trace: Trace, executed: Sequence[_Executed], main_loop: Container[int]) -> Iterator[BankConflict]:
+    for block, (statement, instruction), counts in executed:
+        if instruction.traffic and statement.opcode.startswith("ds_"):
+            executions, is_read = int(counts.sum()), not instruction.traffic.is_store
+            cycles, free = (trace.costs[statement.line] @ counts / executions).tolist()
+            if cycles > free:
+                yield BankConflict(
+                    statement.line, statement.text, is_read, block in main_loop, cycles, free, executions
+                )
