@@ -63,7 +63,7 @@ class BlockScaled:
             raise ArgumentError(f"scales must be e8m0, or its codes as uint8, not {scales.dtype}")
         if any(part.layout and part.axis != axis for part in (stored_data, scales)):
             raise ArgumentError(f"a layout's K must be the axis of the blocks, which is {axis}")
-        self.__attrs_init__(stored_data, scales, axis, block)  # type: ignore[attr-defined]
+        self.__attrs_init__(stored_data, scales, axis, block)
 
     @property
     def data(self) -> Any:

@@ -33,7 +33,7 @@ def unpack(packed: Any, dtype: object, axis: int = -1, length: int | None = None
 def pack_codes(codes: Array, bits: int) -> Array:
     """Bytes that each hold one code, packed along the last axis."""
     if bits == 4:
-        pairs = padded(codes, 2).view("<u2") & 0x0F0F
+        pairs: Array = padded(codes, 2).view("<u2") & 0x0F0F
         pairs |= pairs >> 4
         return pairs.astype(np.uint8)
     words = padded(codes, 4).view("<u4")

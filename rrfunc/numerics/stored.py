@@ -44,7 +44,7 @@ class Stored:
             k_is_first(axis, len(shape))
         if shape is None:
             shape = replaced(held, axis, held[axis] * 8 // min(dtype.bits, 8))
-        self.__attrs_init__(storage, dtype, tuple(map(operator.index, shape)), axis, layout)  # type: ignore[attr-defined]
+        self.__attrs_init__(storage, dtype, tuple(map(operator.index, shape)), axis, layout)
         self.view()
 
     @staticmethod

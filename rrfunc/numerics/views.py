@@ -77,7 +77,7 @@ class View(NamedTuple):
     address: int
     device: str
     writable: bool
-    owner: object
+    owner: Any
 
     def raw(self) -> Array:
         """The same memory as NumPy's unsigned integers. Only on the host may they be read."""

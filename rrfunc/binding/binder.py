@@ -1,0 +1,114 @@
+"""A whole call against a whole signature."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from rrfunc.binding.allocation import Allocator, array_like
+from rrfunc.binding.arguments import accept_array, accept_scalar, describe
+from rrfunc.binding.overlap import is_same_array, share_memory
+from rrfunc.binding.shapes import ShapeRules
+from rrfunc.errors import ArgumentError
+from rrfunc.ir.signature import Assumption, Parameter
+from rrfunc.numerics.views import HOST, Array, View, view_of
+
+SHAPES_KEPT = 256
+
+
+class Binding(NamedTuple):
+    """All that one launch works on. `views` and `scalars` go by the parameter's name, `values` by the `Argument`'s.
+
+    A scalar is an array of rank 0. `values` is shared between launches, and must not be changed.
+    """
+
+    values: dict[str, int]
+    views: dict[str, View]
+    scalars: dict[str, Array]
+    outputs: tuple[Any, ...]
+    device: str
+
+    @property
+    def result(self) -> Any:
+        """What the call returns: its one output, or a tuple of them."""
+        return self.outputs[0] if len(self.outputs) == 1 else self.outputs
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is nothing to compute."""
+        return any(0 in output.shape for output in self.outputs)
+
+
+class Binder:
+    """Checks calls of one kernel. Make it once: it remembers the shapes that it has seen."""
+
+    def __init__(self, parameters: Sequence[Parameter], assumptions: Sequence[Assumption] = ()) -> None:
+        self.pointers = [each for each in parameters if not each.by_value]
+        self._inputs = [each for each in parameters if each.role == "input"]
+        self.outputs = sorted((each for each in parameters if each.role == "output"), key=lambda each: each.position)
+        self.arity = max((each.position + 1 for each in self._inputs), default=0)
+        self.solve = lru_cache(SHAPES_KEPT)(ShapeRules(self.pointers, assumptions).solve)
+
+    def bind(self, arguments: Sequence[Any], out: Any = None, allocate: Allocator = array_like) -> Binding:
+        """`out` is an array, or a tuple with an array or None for each output. What is missing is allocated."""
+        if len(arguments) != self.arity:
+            labels = {each.position: each.label for each in reversed(self._inputs)}
+            listed = ", ".join(label for _, label in sorted(labels.items()))
+            raise ArgumentError(f"the kernel takes {self.arity} arguments ({listed}), and was given {len(arguments)}")
+        outputs = dict(zip([each.name for each in self.outputs], as_outputs(out, len(self.outputs)), strict=True))
+        supplied = [(each, arguments[each.position]) for each in self._inputs]
+        supplied += [(each, outputs[each.name]) for each in self.outputs if outputs[each.name] is not None]
+        views: dict[str, View] = {}
+        scalars: dict[str, Array] = {}
+        for parameter, value in supplied:
+            try:
+                if parameter.by_value:
+                    scalars[parameter.name] = accept_scalar(value, parameter.dtype)
+                else:
+                    views[parameter.name] = accept_array(value, parameter)
+            except ArgumentError as error:
+                raise ArgumentError(f"{describe(parameter)}: {error}") from None
+
+        shapes = self.solve(tuple(views[each.name].geometry if each.name in views else None for each in self.pointers))
+        given = [(each, views[each.name]) for each in self.pointers if each.name in views]
+        _check_memory(given)
+        like = given[0][1] if given else None
+        for parameter, geometry in zip(self.pointers, shapes.geometries, strict=True):
+            if parameter.name not in views:
+                array = allocate(geometry, parameter.role == "zeroed_scratch", like)
+                views[parameter.name] = view_of(array)._replace(geometry=geometry)
+                if parameter.role == "output":
+                    outputs[parameter.name] = array
+        return Binding(shapes.values, views, scalars, tuple(outputs.values()), like.device if like else HOST)
+
+
+def as_outputs(out: Any, count: int) -> Sequence[Any]:
+    if out is None:
+        return (None,) * count
+    outputs = out if isinstance(out, tuple | list) else (out,)
+    if len(outputs) != count:
+        raise ArgumentError(f"out must hold an array or None for each of {count} outputs, and holds {len(outputs)}")
+    return outputs
+
+
+def _check_memory(given: list[tuple[Parameter, View]]) -> None:
+    for parameter, view in given:
+        name = describe(parameter)
+        if view.device != given[0][1].device:
+            other = f"{describe(given[0][0])} is on {given[0][1].device}"
+            raise ArgumentError(f"{name} is on {view.device}, and {other}; move them to one device")
+        if view.address % (align := max(parameter.align, parameter.bits // 8, 1)) and 0 not in view.geometry.shape:
+            raise ArgumentError(
+                f"{name} starts {view.address % align} bytes past a multiple of {align}, which is the alignment that "
+                "this kernel assumes; pass a copy, or compile with a smaller align, as rr.jit does"
+            )
+        if parameter.role != "output":
+            continue
+        if not view.writable:
+            raise ArgumentError(f"{name} is read-only; pass an array that can be written, or leave out `out`")
+        for source, read in given:
+            is_in_place = source.elementwise and is_same_array(view, read)
+            if source is not parameter and not is_in_place and share_memory(view, read):
+                raise ArgumentError(
+                    f"{name} overlaps {describe(source)}, which it would overwrite while that is in use; "
+                    "pass an array of its own"
+                )
