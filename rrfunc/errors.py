@@ -39,3 +39,7 @@ class DeviceError(Error):
 
 class EmulatorError(Error):
     """The emulator met something that it does not know, or found a fault in the code."""
+
+
+class InterpreterError(Error):
+    """A graph did what no kernel may, such as race, stray outside a tensor or use what nothing wrote."""

@@ -30,14 +30,18 @@ def evaluate(expr: e.Expr, leaf: Callable[[e.Expr], Any]) -> Array:
     with np.errstate(all="ignore"):
         for each in order:
             if each.operands or isinstance(each, e.Literal):
-                result = _value(each, *[values[operand] for operand in each.operands])
+                values[each] = evaluate_node(each, *[values[operand] for operand in each.operands])
             else:
-                result = leaf(each)
-            values[each] = np.asarray(result).astype(each.dtype.numpy, copy=False)
+                values[each] = np.asarray(leaf(each)).astype(each.dtype.numpy, copy=False)
             for operand in each.operands:
                 if last_reader[operand] is each:
                     values.pop(operand, None)
     return values[expr]
+
+
+def evaluate_node(expr: e.Expr, *operands: Array) -> Array:
+    """One operation, given its operands' values. The caller silences NumPy's warnings."""
+    return np.asarray(_value(expr, *operands)).astype(expr.dtype.numpy, copy=False)
 
 
 def _widened(values: Array, dtype: DataType) -> Array:

@@ -1,0 +1,8 @@
+"""What a graph means at any stage, in NumPy. Register a rule with `execute` to teach it an operation."""
+
+from rrfunc.interpreter import accesses, registers, tensors
+from rrfunc.interpreter.control import execute
+from rrfunc.interpreter.launch import interpret
+from rrfunc.interpreter.machine import Lanes, Machine, Tensors
+
+__all__ = ["Lanes", "Machine", "Tensors", "accesses", "execute", "interpret", "registers", "tensors"]

@@ -1,0 +1,72 @@
+"""One run of a graph, from the caller's arguments to its results."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rrfunc.binding.binder import Binder, Binding
+from rrfunc.binding.indices import Indices
+from rrfunc.errors import ArgumentError, InterpreterError
+from rrfunc.interpreter.control import run
+from rrfunc.interpreter.data import Origins
+from rrfunc.interpreter.machine import Lanes, Tensors
+from rrfunc.interpreter.memory import Memory, WritableMemory
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.signature import Parameter
+from rrfunc.numerics.views import HOST
+
+_LANES_AT_ONCE = 4096
+"""No workgroup waits for another, so they run in batches, which bounds the memory taken."""
+
+
+def interpret(graph: KernelGraph, *arguments: Any, out: Any = None) -> Any:
+    """What the kernel returns for these arguments, at any stage of lowering.
+
+    Raises `InterpreterError` for an access outside a tensor or an LDS buffer, a result that depends on unwritten
+    storage, and, once `add_barriers` has run, LDS accesses that waits and barriers do not order.
+    """
+    if not isinstance(graph, KernelGraph):
+        raise ArgumentError(f"interpret takes a graph, not a {type(graph).__name__}; make one with translate")
+    binding = Binder(graph.parameters, graph.assumptions).bind(arguments, out)
+    if binding.device != HOST:
+        raise ArgumentError(f"the interpreter runs on the host, and the arrays are on {binding.device}; copy them")
+    if binding.is_empty:
+        return binding.result
+    origins = Origins()
+    memories = {each.name: _memory(each, binding, origins) for each in graph.parameters}
+    with np.errstate(all="ignore"):
+        if graph.workgroup_size:
+            _run_workgroups(graph, binding.values, memories, origins)
+        else:
+            run(graph.program, Tensors(graph, binding.values, memories, origins))
+    for name, memory in memories.items():
+        if isinstance(memory, WritableMemory) and memory.parameter.role == "output":
+            geometry = binding.views[name].geometry
+            doubts = memory.doubts(geometry.shape, geometry.strides)
+            if doubts.any():
+                first = tuple(np.argwhere(doubts)[0].tolist())
+                count = f"{np.count_nonzero(doubts)} of the {doubts.size} elements of the {memory.label}"
+                raise InterpreterError(f"{count} are undefined: {first} comes from {origins.of(doubts[first])}")
+    return binding.result
+
+
+def _memory(parameter: Parameter, binding: Binding, origins: Origins) -> Memory:
+    if parameter.by_value:
+        return Memory(parameter, binding.scalars[parameter.name].reshape(1).view(np.uint8), 0)
+    span, origin = binding.views[parameter.name].memory()
+    if parameter.role == "input":
+        return Memory(parameter, span, origin)
+    origin_of_doubt = f"a place in {parameter.label!r} that nothing stored"
+    doubt = 0 if parameter.role == "zeroed_scratch" else origins.doubt(origin_of_doubt)
+    return WritableMemory(parameter, span, origin, doubt)
+
+
+def _run_workgroups(graph: KernelGraph, values: dict[str, int], memories: dict[str, Memory], origins: Origins) -> None:
+    grid = tuple(Indices(graph.grid)(values))
+    batch, total = max(_LANES_AT_ONCE // graph.workgroup_size, 1), prod(grid)
+    for first in range(0, total, batch):
+        machine = Lanes(np.arange(first, min(first + batch, total)), grid, graph, values, memories, origins)
+        run(graph.program, machine)
+        if machine.races:
+            machine.races.finish()

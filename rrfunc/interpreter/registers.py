@@ -1,0 +1,94 @@
+"""Operations across the registers of a wave: matrix instructions and exchanges."""
+
+from functools import cache
+
+import numpy as np
+
+from rrfunc.errors import InterpreterError
+from rrfunc.interpreter.control import execute
+from rrfunc.interpreter.data import SURE, Data
+from rrfunc.interpreter.machine import Lanes
+from rrfunc.interpreter.products import product
+from rrfunc.ir import operations as ops
+from rrfunc.ir.evaluate import Array
+from rrfunc.ir.graph import Statement
+from rrfunc.targets import SCALE_BLOCK, Instruction
+
+
+@cache
+def _places(instruction: Instruction, depth: int, run: int) -> tuple[Array, Array]:
+    """The slot and the lane of each (x, k), as `Instruction` states them."""
+    x, k = np.indices((instruction.m, depth))
+    return run * (k // (run * instruction.groups)) + k % run, x + instruction.m * (k // run % instruction.groups)
+
+
+@cache
+def _scale_places(instruction: Instruction) -> tuple[Array, Array]:
+    x, k = np.indices((instruction.m, instruction.k))
+    block = k // SCALE_BLOCK
+    return (0 * block, x + instruction.m * block) if instruction.scales_per_lane == 1 else (block, x)
+
+
+def _by_wave(machine: Lanes, values: Array) -> Array:
+    """(slots, workgroups, lanes) -> (waves, slots, lanes of a wave)"""
+    return values.reshape(len(values), -1, machine.wave_size).swapaxes(0, 1)
+
+
+def _require_whole_waves(machine: Lanes) -> None:
+    if not machine.active.all() and (machine.by_wave(machine.active).all(2) != machine.active_waves()).any():
+        raise InterpreterError("it needs every lane of a wave, and only some are active")
+
+
+@execute.register(ops.MatrixMultiply, Lanes)
+def _multiply(multiply: ops.MatrixMultiply, machine: Lanes, statement: Statement) -> None:
+    _require_whole_waves(machine)
+    shape, links = multiply.instruction, statement.links
+    for role, dtype in (("LHS", shape.a), ("RHS", shape.b), ("DEST", shape.accumulator)):
+        if (found := machine.dtype(links[role])) is not dtype:  # type: ignore[index]
+            raise InterpreterError(f"its {role} holds {found}, where the instruction takes {dtype}")
+
+    def matrices(role: ops.Role, first: int, count: int, places: tuple[Array, Array]) -> tuple[Array, Array]:
+        data = machine.read(links[role], range(first, first + count))
+        doubts = _by_wave(machine, data.doubts)[:, *places] if data.doubts.any() else SURE
+        return _by_wave(machine, data.values(machine.dtype(links[role])))[:, *places], doubts
+
+    def factor(role: ops.Role, first: int, run: int, scale: ops.Role, scale_slot: int) -> tuple[Array, Array]:
+        values, doubts = matrices(role, first, shape.operand_slots, _places(shape, shape.k, run))
+        if scale in links:
+            if not shape.scales_per_lane:
+                raise InterpreterError("it has a scale, which the instruction does not take")
+            scales, scale_doubts = matrices(scale, scale_slot, shape.scales_per_lane, _scale_places(shape))
+            values, doubts = values.astype(np.float64) * scales.astype(np.float64), np.maximum(doubts, scale_doubts)
+        return values, doubts.max(2) if doubts.ndim else doubts
+
+    lhs, row_doubts = factor("LHS", multiply.lhs, shape.runs[0], "LHS_SCALE", multiply.lhs_scale)
+    rhs, column_doubts = factor("RHS", multiply.rhs, shape.runs[1], "RHS_SCALE", multiply.rhs_scale)
+    places = _places(shape, shape.m, shape.result_run)
+    transposed, doubts = matrices("DEST", multiply.dest, shape.result_slots, places)
+    doubts = np.maximum(np.maximum(doubts, column_doubts[..., None]), row_doubts[:, None] if row_doubts.ndim else SURE)
+    sums = Data.of(product(rhs, lhs.swapaxes(1, 2), transposed), doubts)
+
+    def in_registers(values: Array) -> Array:
+        result = np.empty((shape.result_slots, *machine.shape), values.dtype)
+        _by_wave(machine, result)[:, *places] = values
+        return result
+
+    result = Data(in_registers(sums.codes), in_registers(doubts) if doubts.any() else SURE)
+    machine.write(links["DEST"], result, range(multiply.dest, multiply.dest + shape.result_slots))
+
+
+@execute.register(ops.Exchange, Lanes)
+def _exchange(exchange: ops.Exchange, machine: Lanes, statement: Statement) -> None:
+    _require_whole_waves(machine)
+
+    def swapped(values: Array) -> Array:
+        for distance, i, j in exchange.swaps:
+            givers = machine.items[machine.items & distance != 0]
+            values[i][:, givers], values[j][:, givers ^ distance] = (
+                values[j][:, givers ^ distance],
+                values[i][:, givers],
+            )
+        return values
+
+    data = machine.read(statement.links["TILE"], exchange.slots).each(swapped)
+    machine.write(statement.links["DEST"], data, range(exchange.dest, exchange.dest + len(exchange.slots)))

@@ -1,0 +1,51 @@
+"""The save format of a graph: versioned JSON that gives back an equal graph."""
+
+import json
+import os
+from pathlib import Path
+
+from pyrsistent import PMap
+
+from rrfunc.errors import FormatError
+from rrfunc.ir.dimensions import Dimension
+from rrfunc.ir.edges import Edge
+from rrfunc.ir.forms.codec import decode, encode
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.operations import Operation
+
+FORMAT, VERSION = "rrfunc graph", 1
+
+
+def to_json(graph: KernelGraph) -> str:
+    return json.dumps({"format": FORMAT, "version": VERSION, **encode(graph)}, separators=(",", ":"))
+
+
+def from_json(text: str | bytes) -> KernelGraph:
+    """The graph need not verify: a broken one can be kept and looked at too."""
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"this is not a saved graph, because it is not JSON: {error}") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise FormatError(f'this is not a saved graph, because it does not say "format": "{FORMAT}"')
+    if data.get("version") != VERSION:
+        raise FormatError(f"the graph was saved in version {data.get('version')!r}, and this rrfunc reads {VERSION}")
+    graph = decode(data, KernelGraph)
+    for values, kind in (
+        (graph.coordinates.nodes.values(), Dimension),
+        (graph.control.nodes.values(), Operation),
+        ([*graph.coordinates.edges.values(), *graph.control.edges.values()], Edge),
+        (graph.mapper.values(), PMap),
+    ):
+        for value in values:
+            if not isinstance(value, kind):
+                raise FormatError(f"the saved graph has {value!r:.80} in place of a {kind.__name__}")
+    return graph
+
+
+def save_graph(graph: KernelGraph, path: str | os.PathLike[str]) -> None:
+    Path(path).write_text(to_json(graph), encoding="utf-8")
+
+
+def load_graph(path: str | os.PathLike[str]) -> KernelGraph:
+    return from_json(Path(path).read_bytes())

@@ -1,0 +1,76 @@
+"""The list of invariants, and the function that checks them."""
+
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+from rrfunc.errors import ArgumentError
+from rrfunc.ir.expressions import Expr
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.traversal import expressions_in, postorder
+
+
+class Violation(NamedTuple):
+    """`tag` is in the `part` of the graph named, "control" or "coordinates"."""
+
+    invariant: str
+    part: str
+    tag: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.invariant}: {self.part} tag {self.tag}: {self.message}"
+
+
+class Level(IntEnum):
+    """An invariant may assume those of lower levels, and is checked only once they hold."""
+
+    TAGS = 0
+    SHAPE = 1
+    MEANING = 2
+
+
+Faults: TypeAlias = Iterator[tuple[str, int, str]]
+"""(part, tag, message)"""
+Check: TypeAlias = Callable[[KernelGraph], Faults]
+CONTROL, COORDINATES = "control", "coordinates"
+
+INVARIANTS: dict[str, tuple[Level, Check]] = {}
+
+
+def invariant(level: Level = Level.MEANING) -> Callable[[Check], Check]:
+    """A decorator that adds an invariant, under the function's name."""
+
+    def add(check: Check) -> Check:
+        INVARIANTS[check.__name__] = level, check
+        return check
+
+    return add
+
+
+def verify(graph: KernelGraph) -> tuple[Violation, ...]:
+    """The invariants that the graph breaks, and where. It is empty for a sound graph at any stage."""
+    if not isinstance(graph, KernelGraph):
+        raise ArgumentError(f"verify takes a graph, not a {type(graph).__name__}; make one with translate")
+    for level in Level:
+        checks = ((name, check) for name, (own, check) in INVARIANTS.items() if own is level)
+        if found := [Violation(name, *fault) for name, check in checks for fault in check(graph)]:
+            return tuple(dict.fromkeys(found))
+    return ()
+
+
+def _all_expressions(graph: KernelGraph) -> Iterator[tuple[str, int, Expr]]:
+    """The outermost expressions of every node. The grid's count as the root's."""
+    for part, nodes in ((COORDINATES, graph.coordinates.nodes), (CONTROL, graph.control.nodes)):
+        for tag, node in sorted(nodes.items()):
+            yield from ((part, tag, expr) for expr in expressions_in(node))
+    yield from ((CONTROL, graph.root, expr) for expr in graph.grid)
+
+
+def subexpressions(graph: KernelGraph) -> Iterator[tuple[str, int, Expr]]:
+    """Each distinct subexpression, with the first node that holds it."""
+    seen: set[Expr] = set()
+    for part, tag, root in _all_expressions(graph):
+        for expr in postorder(root, seen):
+            seen.add(expr)
+            yield part, tag, expr
