@@ -1,0 +1,68 @@
+"""The type that NumPy, with ml_dtypes, computes in."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
+
+from rrfunc.errors import CommandError
+from rrfunc.ir.expressions import Convert, Expr, Literal, literal
+from rrfunc.numerics.dtypes import DataType, bool_, f16, f32, f64, i16, i32, i64, u64
+
+_KIND_ORDER = {"bool": 0, "unsigned": 1, "signed": 1, "float": 2}
+
+
+class Operand(NamedTuple):
+    """A `weak` operand is a Python number, and takes the type of the others if it is of their kind."""
+
+    expr: Expr
+    weak: bool = False
+
+    @property
+    def dtype(self) -> DataType:
+        return self.expr.dtype
+
+    def to(self, dtype: DataType) -> Expr:
+        if self.dtype is dtype:
+            return self.expr
+        if self.weak and isinstance(self.expr, Literal) and (dtype.is_float or not self.dtype.is_float):
+            return constant(self.expr.value, dtype).expr
+        return Convert(self.expr, dtype)
+
+
+def fits(value: int, dtype: DataType) -> bool:
+    return bool(literal(value, dtype).value == value)
+
+
+def constant(value: float, dtype: DataType | None = None) -> Operand:
+    if not isinstance(value, int | float):
+        raise CommandError(f"a constant must be a Python bool, int or float, not {value!r}")
+    if dtype is None:
+        if isinstance(value, bool | float):
+            return Operand(literal(value, bool_ if isinstance(value, bool) else f64), weak=True)
+        return Operand(constant(value, i64 if value < 1 << 63 else u64).expr, weak=True)
+    if dtype.is_integer and not (isinstance(value, int) and fits(value, dtype)):
+        raise CommandError(f"{value} does not fit in {dtype}; use a float or a wider type")
+    return Operand(literal(value, dtype))
+
+
+def promote(lhs: DataType, rhs: DataType) -> DataType:
+    low, high = sorted((lhs, rhs), key=lambda dtype: (_KIND_ORDER[dtype.kind], dtype.bits))
+    if low is high or low is bool_:
+        return high
+    if low.is_float:
+        holds = high.bits > low.bits and high.mantissa_bits >= low.mantissa_bits and high is not f16
+        return high if holds else f32
+    if high.is_float:
+        return high if low.bits == 8 else promote(high, f32 if low.bits == 16 else f64)
+    if low.kind == high.kind or (high.is_signed and high.bits > low.bits):
+        return high
+    return {8: i16, 16: i32, 32: i64, 64: f64}[high.bits]
+
+
+def common_type(operands: Iterable[Operand]) -> DataType:
+    operands = list(operands)
+    result = reduce(promote, [each.dtype for each in operands if not each.weak], bool_)
+    for each in operands:
+        if each.weak and _KIND_ORDER[each.dtype.kind] > _KIND_ORDER[result.kind]:
+            result = each.dtype
+    return result

@@ -1,0 +1,191 @@
+"""The values that a traced function computes with. Each operation on one is recorded."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from rrfunc.errors import CommandError
+from rrfunc.frontend import operations as ops
+from rrfunc.frontend.command import Command
+from rrfunc.frontend.elements import FUNCTIONS
+from rrfunc.frontend.inference import ValueType, describe
+from rrfunc.frontend.specs import as_axis
+from rrfunc.numerics.dtypes import DataType, as_dtype
+
+
+class Recording:
+    """The command so far, of one call of `trace`."""
+
+    def __init__(self, name: str) -> None:
+        self.command = Command(name=name)
+        self._constants: dict[ops.Literal, Traced] = {}
+
+    def add(self, operation: ops.Operation) -> "Traced":
+        self.command, tag = self.command.add(operation)
+        return Traced(self, tag)
+
+    def adopt(self, value: object) -> "Traced":
+        """`value` itself if it is traced, or the constant that it is."""
+        if isinstance(value, Traced):
+            if value.recording is not self:
+                raise CommandError("a traced value was kept from another trace; pass it as an argument instead")
+            return value
+        constant = as_literal(value)
+        if constant not in self._constants:
+            self._constants[constant] = self.add(constant)
+        return self._constants[constant]
+
+
+def as_literal(value: Any) -> ops.Literal:
+    if getattr(value, "shape", None) == () and hasattr(value, "dtype"):
+        return ops.Literal(value.item(), value.dtype)
+    if isinstance(value, int | float):
+        return ops.Literal(value)
+    if hasattr(value, "shape"):
+        raise CommandError(f"the function captured an array of shape {tuple(value.shape)}; pass it as an argument")
+    raise CommandError(f"a kernel computes with its arguments and with numbers, not with {type(value).__name__}")
+
+
+def recording_of(values: Iterable[object]) -> Recording | None:
+    return next((each.recording for each in values if isinstance(each, Traced)), None)
+
+
+def _operator(function: str, reflected: bool = False) -> Callable[..., "Traced"]:
+    def method(self: "Traced", *others: object) -> "Traced":
+        return self.execute(function, (*others, self) if reflected else (self, *others))
+
+    return method
+
+
+def _refusal(what: str, advice: str) -> Callable[..., NoReturn]:
+    def method(*_: object, **__: object) -> NoReturn:
+        raise CommandError(f"a traced value cannot {what}, since its elements exist only on the device; {advice}")
+
+    return method
+
+
+class Traced:
+    """Stands for an array or a scalar while a function is traced. It behaves as NumPy's arrays do."""
+
+    __slots__ = ("recording", "tag")
+
+    def __init__(self, recording: Recording, tag: int) -> None:
+        self.recording, self.tag = recording, tag
+
+    @property
+    def type(self) -> ValueType:
+        return self.recording.command.types[self.tag]
+
+    @property
+    def dtype(self) -> DataType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """A size that is given at launch is None."""
+        return tuple(each.size for each in self.type.shape)
+
+    def execute(self, function: str, operands: Iterable[object], dtype: object = None) -> "Traced":
+        """Record an element function in this value's trace."""
+        tags = [self.recording.adopt(each).tag for each in operands]
+        return self.recording.add(ops.Execute(function, tags, dtype))
+
+    def astype(self, dtype: object) -> "Traced":
+        dtype = as_dtype(dtype)
+        return self if dtype is self.dtype and not self.type.weak else self.execute("astype", (self,), dtype)
+
+    def view(self, dtype: object) -> "Traced":
+        """The same bits, as a type of the same size."""
+        return self.execute("view", (self,), as_dtype(dtype))
+
+    def dequantize(self) -> "Traced":
+        """A scaled value's elements times their scales, in f32. Any element-wise use of it means the same."""
+        if self.type.origin != "scaled":
+            raise CommandError("only a scaled value can be dequantized; convert this one with .astype")
+        return self
+
+    def transpose(self, *axes: Any) -> "Traced":
+        order = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable) else axes or reversed(range(self.ndim))
+        return self.recording.add(ops.View(self.tag, [as_axis(axis, self.ndim) for axis in order]))
+
+    def swapaxes(self, first: int, second: int) -> "Traced":
+        swapped = {as_axis(first, self.ndim): second, as_axis(second, self.ndim): first}
+        return self.transpose([swapped.get(axis, axis) for axis in range(self.ndim)])
+
+    @property
+    def T(self) -> "Traced":
+        return self.mT if self.type.origin == "scaled" and self.ndim > 2 else self.transpose()
+
+    @property
+    def mT(self) -> "Traced":
+        return self.swapaxes(-1, -2)
+
+    def __getitem__(self, key: Any) -> "Traced":
+        items = key if isinstance(key, tuple) else (key,)
+        whole = sum(isinstance(item, slice) and item == slice(None) for item in items)
+        ellipses = sum(item is ... for item in items)
+        if whole + ellipses + sum(item is None for item in items) < len(items) or whole > self.ndim or ellipses > 1:
+            raise CommandError(
+                f"a traced value of rank {self.ndim} takes only :, None and ... as indices; slice the argument"
+            )
+        remaining = iter(range(self.ndim))
+        axes: list[int | None] = []
+        for item in items:
+            axes += (
+                [None] if item is None else [next(remaining) for _ in range(self.ndim - whole if item is ... else 1)]
+            )
+        return self.recording.add(ops.View(self.tag, (*axes, *remaining)))
+
+    def __matmul__(self, other: object) -> "Traced":
+        return self.recording.add(ops.Product(self.tag, self.recording.adopt(other).tag))
+
+    def __rmatmul__(self, other: object) -> "Traced":
+        return self.recording.adopt(other) @ self
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: object, **options: object) -> "Traced":
+        name = ufunc.__name__
+        if method != "__call__" or options or name not in (*FUNCTIONS, "matmul"):
+            raise CommandError(f"this use of numpy.{name} cannot be traced; call one of {', '.join(FUNCTIONS)} plainly")
+        return self.recording.adopt(operands[0]) @ operands[1] if name == "matmul" else self.execute(name, operands)
+
+    def __array_function__(self, function: Any, _: object, operands: tuple[object, ...], options: object) -> "Traced":
+        if function.__name__ != "where" or options:
+            raise CommandError(f"numpy.{function.__name__} cannot be traced; use rrfunc's functions and operators")
+        return self.execute("where", operands)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UntraceableError(f"a traced value has no .{name}; kernels hold element-wise operations and products")
+
+    def __repr__(self) -> str:
+        return f"Traced({self.dtype}, shape={describe(self.type.shape)})"
+
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+
+    __bool__ = _refusal("steer if, while, and, or, not, min or max", "use rr.where, &, |, ~, rr.minimum or rr.maximum")
+    __int__ = __float__ = __index__ = _refusal("become a Python number", "use .astype and rrfunc's functions")
+    __array__ = _refusal("become a NumPy array", "use rrfunc's functions and operators")
+    __iter__ = __len__ = _refusal("be iterated over or measured", "operate on it as a whole")
+    __setitem__ = _refusal("be assigned to", "make a new value with rr.where")
+
+
+class UntraceableError(CommandError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` keeps working."""

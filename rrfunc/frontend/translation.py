@@ -1,0 +1,207 @@
+"""Turns a `Command` into the first kernel graph."""
+
+from typing import NamedTuple
+
+from attrs import evolve
+from pyrsistent import pmap
+
+from rrfunc.dispatch import Visitor
+from rrfunc.errors import CommandError, ScheduleError
+from rrfunc.frontend import operations as ops
+from rrfunc.frontend.command import Command
+from rrfunc.frontend.drafting import Draft, Size, product_of, size_of, sub_dimensions, user_of
+from rrfunc.frontend.elements import apply
+from rrfunc.frontend.parameters import Key, declare_parameters, declared_tag
+from rrfunc.frontend.promotion import Operand
+from rrfunc.frontend.random import first_value
+from rrfunc.frontend.specs import Scalar, ScaledTensor
+from rrfunc.frontend.uses import Plan, Use, plan_uses
+from rrfunc.frontend.weak_scalars import narrow_weak_scalars
+from rrfunc.ir.dimensions import MacroTile, SubDimension, User
+from rrfunc.ir.edges import DataFlow
+from rrfunc.ir.expressions import ONE, ZERO, DataFlowTag, Expr, Literal, ceil_divide, literal
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.operations import TensorContraction
+from rrfunc.ir.schedule import Schedule
+from rrfunc.numerics.dtypes import f32, i64
+from rrfunc.targets import Target, as_target
+
+
+class Value(NamedTuple):
+    """A stored value or a literal. Only the operand of a product keeps a `scale` apart."""
+
+    expr: Expr
+    scale: DataFlowTag | None = None
+    block: int = 1
+
+
+_translate = Visitor[Value]("translate")
+"""(operation, its use, the draft, the command, the values that it reads...) -> its value"""
+
+
+def translate(command: Command, target: Target | str, schedule: Schedule | None = None) -> KernelGraph:
+    """The graph of `command`, before any pass. What no store needs is left out."""
+    if not isinstance(command, Command):
+        raise CommandError(f"translate needs a Command, not {type(command).__name__}; make one with trace")
+    if not isinstance(schedule, Schedule | None):
+        raise ScheduleError(f"the schedule must be a Schedule or None, not {schedule!r}")
+    target, plan = as_target(target), plan_uses(command)
+    operations = {use: command.operations[use.tag] for use in plan}
+    stores = [use for use in plan if isinstance(operations[use], ops.Store)]
+    draft = Draft(declare_parameters(command), _is_tiled(command, plan), _rank(plan))
+    _check_outputs(command, stores)
+    values: dict[Use, Value] = {}
+    # Stores come last, so that an output may be one of the inputs' arrays.
+    for use in sorted(plan, key=lambda use: isinstance(operations[use], ops.Store)):
+        values[use] = _translate(operations[use], use, draft, command, *[values[each] for each in plan[use]])
+    weak: list[Key] = [(tag, None) for tag, each in command.inputs.items() if isinstance(each, Scalar) and each.weak]
+    narrow_weak_scalars(draft, weak)
+    return KernelGraph(
+        target,
+        schedule or Schedule(),
+        draft.coordinates.freeze(),
+        draft.control.freeze(),
+        pmap(draft.mapper),
+        tuple(draft.parameters.values()),
+        tuple(draft.assumptions.values()),
+        command.name,
+    )
+
+
+def _is_tiled(command: Command, plan: Plan) -> bool:
+    kinds = {type(command.operations[use.tag]) for use in plan}
+    kinds |= {type(each) for each in command.operations if isinstance(each, ops.Load) and ops.BlockScale in kinds}
+    tiled = not kinds.isdisjoint((ops.LoadTiled, ops.StoreTiled, ops.Product))
+    if tiled and not kinds.isdisjoint((ops.LoadLinear, ops.StoreLinear)):
+        raise CommandError("a kernel cannot mix Linear values with MacroTiles or products; load and store all tiled")
+    return tiled
+
+
+def _rank(plan: Plan) -> int:
+    return max([1, *[max(-min(use.axes), 2 * bool(use.product)) for use in plan if use.axes]])
+
+
+def _check_outputs(command: Command, stores: list[Use]) -> None:
+    operations = [each for use in stores if isinstance(each := command.operations[use.tag], ops.Store)]
+    if len({each.tensor for each in operations}) < len(operations):
+        raise CommandError("a tensor is stored to twice; declare one Tensor for each output")
+    patterns = {tuple(extent.size == 1 for extent in command.types[each.value].shape) for each in operations}
+    if len(patterns) > 1:
+        raise CommandError("all the outputs of a kernel must have one shape; compute the others in another kernel")
+
+
+@_translate.register(ops.Literal)
+def _literal(_: ops.Literal, use: Use, __: Draft, command: Command) -> Value:
+    return Value(command.types[use.tag].literal or ZERO)
+
+
+@_translate.register((ops.View, ops.SubTileTranspose))
+def _same(_: object, __: Use, ___: Draft, ____: Command, source: Value) -> Value:
+    return source
+
+
+@_translate.register(ops.Load)
+def _load(_: ops.Load, use: Use, draft: Draft, command: Command) -> Value:
+    tag = declared_tag(command, use.tag)
+    spec = command.operations[tag]
+    if isinstance(spec, ScaledTensor):
+        return _block_scaled(draft, (tag, "data"), (tag, "scales"), spec.axis, spec.block, use)
+    return Value(_load_tensor(draft, (tag, None), use))
+
+
+def _load_tensor(draft: Draft, key: Key, use: Use, k_axis: int | None = None) -> DataFlowTag:
+    if use.depth in use.axes:
+        k_axis = use.axes.index(use.depth)
+    _note_load(draft, key, k_axis, in_place=not use.product and use.axes == tuple(range(-draft.rank, 0)))
+    parameter = draft.parameters[key]
+    draft.match_sizes(parameter, use)
+    return draft.load(user_of(parameter), sub_dimensions(parameter), use)
+
+
+def _note_load(draft: Draft, key: Key, k_axis: int | None, in_place: bool) -> None:
+    parameter = draft.parameters[key]
+    if parameter.role == "output":
+        raise CommandError(f"{parameter.label} is both loaded and stored; declare two Tensors, and pass one array")
+    if parameter.layout and parameter.k_axis is None:
+        if k_axis is None or k_axis < len(parameter.sizes) - 2:
+            raise CommandError(f"{parameter.label} has a layout, so it needs one of its last two axes as k_axis")
+        parameter = evolve(parameter, k_axis=k_axis)
+    in_place = parameter.by_value or (in_place and not parameter.layout)
+    draft.parameters[key] = evolve(parameter, elementwise=parameter.elementwise and in_place)
+
+
+@_translate.register(ops.BlockScale)
+def _block_scale(scaled: ops.BlockScale, use: Use, draft: Draft, command: Command, *single: Value) -> Value:
+    data, scale = declared_tag(command, scaled.data), scaled.scale or 0
+    if single:
+        factor = Operand(single[0].expr, command.types[scale].weak)
+        expr = factor.to(f32) if factor.weak else factor.expr
+        return _scaled(draft, _load_tensor(draft, (data, None), use), _stored(draft, expr), 1, use)
+    axis = (scaled.axis or 0) % len(use.axes)
+    return _block_scaled(draft, (data, None), (declared_tag(command, scale), None), axis, scaled.block, use)
+
+
+def _block_scaled(draft: Draft, data_key: Key, scales_key: Key, axis: int, block: int, use: Use) -> Value:
+    loaded = _load_tensor(draft, data_key, use, axis)
+    _note_load(draft, scales_key, axis, in_place=False)
+    data, scales = draft.parameters[data_key], draft.parameters[scales_key]
+    own = sub_dimensions(scales)
+    for position, each in enumerate(own):
+        size = size_of(data, position)
+        if position == axis:
+            count = literal(-(-size.expr.value // block)) if isinstance(size.expr, Literal) else None
+            blocks = Size(count or ceil_divide(size.expr, block), f"{size.name} divided by {block}, rounded up")
+            draft.require_equal(size_of(scales, position), blocks, "each block has one scale")
+            own[position] = each if use.product else evolve(each, size=size.expr, block=block)
+        elif each.size is not ONE:
+            draft.require_equal(size_of(scales, position), size, "blocks do not run along it")
+            own[position] = evolve(each, size=ONE) if size.expr is ONE else each
+    return _scaled(draft, loaded, draft.load(user_of(scales), own, use), block, use)
+
+
+def _scaled(draft: Draft, data: DataFlowTag, scale: DataFlowTag, block: int, use: Use) -> Value:
+    if use.product:
+        return Value(data, scale, block)
+    return Value(draft.assign(Operand(data).to(f32) * Operand(scale).to(f32)))
+
+
+def _stored(draft: Draft, expr: Expr) -> DataFlowTag:
+    return expr if isinstance(expr, DataFlowTag) else draft.assign(expr)
+
+
+@_translate.register(ops.Execute)
+def _execute(execute: ops.Execute, _: Use, draft: Draft, command: Command, *values: Value) -> Value:
+    weak = [command.types[tag].weak for tag in execute.operands]
+    operands = tuple(Operand(value.expr, each) for value, each in zip(values, weak, strict=True))
+    return Value(_stored(draft, apply(execute.function, operands, execute.dtype).expr))
+
+
+@_translate.register(ops.Product)
+def _product(_: ops.Product, use: Use, draft: Draft, command: Command, lhs: Value, rhs: Value) -> Value:
+    dtype = command.types[use.tag].dtype
+    roles = {"LHS": lhs.expr, "LHS_SCALE": lhs.scale, "RHS": rhs.expr, "RHS_SCALE": rhs.scale}
+    links = {role: each.tag for role, each in roles.items() if isinstance(each, DataFlowTag)}
+    dest = draft.coordinates.add(MacroTile(dtype))
+    draft.coordinates.connect(DataFlow, dict.fromkeys(links.values()), [dest])
+    draft.run(TensorContraction((lhs.block, rhs.block)), links.values(), dest, DEST=dest, **links)
+    return Value(DataFlowTag(dest, dtype))
+
+
+@_translate.register(ops.RandomNumberGenerator)
+def _generator(
+    generator: ops.RandomNumberGenerator, use: Use, draft: Draft, command: Command, seed: Value, *_: Value
+) -> Value:
+    index = None
+    if generator.like is not None:
+        shape = zip(command.types[use.tag].shape, use.axes, strict=True)
+        sizes = [ONE if extent.size == 1 else draft.sizes[axis].expr for extent, axis in shape]
+        own = [SubDimension(axis, size, product_of(sizes[axis + 1 :])) for axis, size in enumerate(sizes)]
+        large = any(parameter.large for parameter in draft.parameters.values())
+        index = draft.load(User(None, i64, 64, large=large), own, use) if own else ZERO
+    return Value(_stored(draft, first_value(generator.mode, seed.expr, index)))
+
+
+@_translate.register(ops.Store)
+def _store(store: ops.Store, use: Use, draft: Draft, _: Command, value: Value) -> Value:
+    draft.store(value.expr, (store.tensor, None), use)
+    return value
