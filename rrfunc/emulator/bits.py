@@ -1,5 +1,6 @@
 """Arrays as bit strings: gathering bytes, and packing elements of any width."""
 
+import hashlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,8 +8,12 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
-UNDEFINED, UNDEFINED_TWIN = 0xFF, 0x54
-"""The bytes that fill unwritten storage: NaN in most formats, and for the twin an ordinary number."""
+_NOISE = np.frombuffer(hashlib.shake_128(b"undefined").digest(1 << 16), np.uint8) & 0xFE
+
+
+def unwritten(size: int, is_twin: bool) -> Array:
+    """Storage that nothing has written: all ones, which is NaN in most formats, or for the twin fixed noise."""
+    return np.resize(_NOISE, size) if is_twin else np.full(size, 0xFF, np.uint8)
 
 
 def unsigned(values: Array) -> Array:

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rrfunc.emulator.bits import UNDEFINED, UNDEFINED_TWIN, Array, lanes_to_mask
+from rrfunc.emulator.bits import Array, lanes_to_mask, unwritten
 from rrfunc.emulator.isa.addressing import SCRATCH_DESCRIPTOR
 from rrfunc.emulator.lds import Lds
 from rrfunc.emulator.listing import DATA_ADDRESS, Listing, Parameter
 from rrfunc.emulator.memory import GlobalMemory, LocalMemory, Span, device_pointers, span_of
 from rrfunc.emulator.program import Program
-from rrfunc.emulator.registers import EXEC, NULL, SCALAR_ROWS, TTMP, Register, members
+from rrfunc.emulator.registers import EXEC, MEMORY_BITS, NULL, SCALAR_ROWS, TTMP, Register
 from rrfunc.emulator.waves import Waves
 from rrfunc.errors import ArgumentError, LimitError
 
@@ -32,6 +32,9 @@ def bind_arguments(listing: Listing, arguments: Sequence[object]) -> tuple[bytes
         kinds = ", ".join(f"{p.kind} of {p.size} bytes" for p in parameters)
         raise ArgumentError(f"the kernel takes {len(parameters)} arguments ({kinds}), not {len(arguments)}")
     arrays = {index: value for index, value in enumerate(arguments) if isinstance(value, np.ndarray)}
+    for index, array in arrays.items():
+        if array.dtype.hasobject:
+            raise ArgumentError(f"argument {index} holds Python objects; give an array of numbers")
     pointers = dict(zip(arrays, device_pointers(list(arrays.values())), strict=True))
     kernarg = bytearray(max((p.offset + p.size for p in parameters), default=0))
     for index, (parameter, value) in enumerate(zip(parameters, arguments, strict=True)):
@@ -116,7 +119,7 @@ class Dispatch:
     @property
     def state_bytes(self) -> int:
         """The memory that emulating one workgroup takes."""
-        per_lane = 4 * self.program.vector_row_count + self.scratch_bytes + 64
+        per_lane = 4 * len(self.program.used_vector_rows) + self.scratch_bytes + 64
         return 2 * self.threads * per_lane + self.lds_bytes * (3 + self.waves_per_group)
 
     @property
@@ -155,23 +158,23 @@ class Dispatch:
         count = len(workgroups) * self.waves_per_group
         lds = Lds(len(workgroups), self.waves_per_group, self.lds_bytes, checks)
         scratch = LocalMemory(count * lanes, self.scratch_bytes, checks)
-        initial = self._initial_registers(workgroups)
+        initial, rows = self._initial_registers(workgroups), program.used_vector_rows
 
-        def world(fill: int) -> Waves:
-            scalars = np.full((SCALAR_ROWS, count, 1), fill * 0x01010101, np.uint32)
+        def world(is_twin: bool) -> Waves:
+            scalars = np.full((SCALAR_ROWS, count, 1), 0 if is_twin else 0xFFFFFFFF, np.uint32)
             vectors = np.empty((program.vector_rows, count, lanes), np.uint32)
-            for register in members(program.registers):
-                if register.is_vector:
-                    vectors[register.row] = fill * 0x01010101
+            fill = unwritten(4 * lanes * len(rows), is_twin).view(np.uint32)
+            vectors[rows] = fill.reshape(-1, 1, lanes)
             for register, value in initial.items():
                 (vectors if register.is_vector else scalars)[register.row] = value
             return Waves(scalars, vectors, memory, lds, scratch)
 
-        waves = world(UNDEFINED)
+        waves = world(is_twin=False)
+        waves.saturates = bool(program.listing.directives.get("fp16_overflow"))
         if checks:
-            waves.twin = world(UNDEFINED_TWIN)
+            waves.twin = world(is_twin=True)
             waves.twin.is_twin = True
-            waves.undefined = sum(r.bits for r in members(program.registers) if r not in initial)
+            waves.undefined = program.registers & ~MEMORY_BITS & ~sum(register.bits for register in initial)
         return waves
 
     def _initial_registers(self, workgroups: Sequence[int]) -> dict[Register, Array | int]:

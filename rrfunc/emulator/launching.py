@@ -114,6 +114,8 @@ def _run(
     report = profile_of(dispatch) if profile else None
     size = dispatch.batch_size
     if seed is not None:
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise ArgumentError(f"seed must be an integer that is not negative, not {seed!r}")
         # Workgroups of one batch run in step, so their order shows only across batches.
         chosen, size = np.random.default_rng(seed).permutation(chosen).tolist(), min(size, -(-len(chosen) // 3) or 1)
     memory, allowed = GlobalMemory(dispatch.spans), math.inf if max_work is None else 4 * max_work

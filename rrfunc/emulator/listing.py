@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 from attrs import frozen
 
-from rrfunc.errors import EmulatorError
+from rrfunc.errors import ArgumentError, EmulatorError
 
 DATA_ADDRESS = 0x7D00_0000_0000
 """Where the listing's constant tables lie in device memory."""
@@ -69,6 +69,8 @@ class Listing:
 
 @lru_cache(maxsize=16)
 def parse(assembly: str) -> Listing:
+    if not isinstance(assembly, str):
+        raise ArgumentError(f"the emulator takes the text of a listing, not {type(assembly).__name__}")
     target, note = _TARGET.search(assembly), _METADATA.search(assembly)
     if target is None or note is None:
         missing = ".amdgcn_target" if target is None else ".amdgpu_metadata"

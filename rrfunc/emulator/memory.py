@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from rrfunc.emulator.bits import UNDEFINED, UNDEFINED_TWIN, Array, gather, scatter
+from rrfunc.emulator.bits import Array, gather, scatter, unwritten
 from rrfunc.emulator.waves import Fault, Waves
 
 _FIRST_ADDRESS = 0x1000_0000_0000
@@ -145,8 +145,8 @@ class LocalMemory:
 
     def __init__(self, owners: int, size: int, checks: bool) -> None:
         self.size = size
-        self.data = np.full(owners * size, UNDEFINED, np.uint8)
-        self.twin_data = np.full(owners * size * checks, UNDEFINED_TWIN, np.uint8)
+        self.data = unwritten(owners * size, is_twin=False)
+        self.twin_data = unwritten(owners * size * checks, is_twin=True)
         self.changes = 0
 
     def owners(self, waves: Waves) -> Array:

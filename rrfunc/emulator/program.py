@@ -3,15 +3,15 @@
 from functools import cached_property, lru_cache
 
 from rrfunc.emulator.hardware import gpu_named
-from rrfunc.emulator.isa.decoding import Step, decode
+from rrfunc.emulator.isa.decoding import Step, decode, decode_for_both_modes
 from rrfunc.emulator.isa.operands import Unknown
 from rrfunc.emulator.listing import Listing, Statement, parse
-from rrfunc.emulator.registers import VECTOR_BIT
+from rrfunc.emulator.registers import VECTOR_BIT, members
 from rrfunc.emulator.slicing import Slice, backward_slice
 from rrfunc.emulator.static import loops
 from rrfunc.errors import EmulatorError
 
-_MODES = {"float_round_mode_32": 0, "float_round_mode_16_64": 0, "fp16_overflow": 0}
+_MODES = {"float_round_mode_32": 0, "float_round_mode_16_64": 0}
 _MODES |= {"float_denorm_mode_32": 3, "float_denorm_mode_16_64": 3}
 _COMPLAINTS_SHOWN = 8
 
@@ -33,16 +33,19 @@ class Program:
             for _, instruction in steps:
                 self.registers |= instruction.uses | instruction.defines
         self.vector_rows = max(self.registers.bit_length() - VECTOR_BIT, 1)
-        self.vector_row_count = (self.registers >> VECTOR_BIT).bit_count()
+        self.used_vector_rows = [register.row for register in members(self.registers) if register.is_vector]
 
     def _decode_all(self) -> tuple[tuple[Step, ...], ...]:
         complaints: dict[str, Statement] = {}
         blocks = []
+        opcodes = {statement.opcode for block in self.listing.blocks for statement in block.statements}
+        has_two_modes = "s_setreg_imm32_b32" in opcodes or self.listing.directives.get("fp16_overflow")
+        decoder = decode_for_both_modes if has_two_modes else decode
         for block in self.listing.blocks:
             steps = []
             for statement in block.statements:
                 try:
-                    steps.append((statement, decode(statement.text, self.gpu)))
+                    steps.append((statement, decoder(statement.text, self.gpu)))
                 except Unknown as unknown:
                     complaints.setdefault(str(unknown), statement)
                 except (ValueError, IndexError, ZeroDivisionError) as error:

@@ -53,6 +53,7 @@ class Waves:
         self.trail: list[int] = []
         """The blocks that have run, if they are being recorded."""
         self.has_signalled = False
+        self.saturates = False
         self.queues: dict[str, list[Pending]] = {"load": [], "store": [], "lds": [], "scalar": []}
         self.pending = 0
         self.lds_write: LdsWrite | None = None
@@ -102,7 +103,7 @@ class Waves:
         """Prepare the twin to repeat the running instruction. Call this before the instruction writes."""
         if self.twin is None or self.forked:
             return
-        self.forked = True
+        self.forked, self.twin.saturates = True, self.saturates
         for register in members(self.touched & ~self.undefined):
             self.twin.row(register)[...] = self.row(register)
         if self.undefined & self.touched & EXEC_BITS:

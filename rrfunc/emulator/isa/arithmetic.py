@@ -10,7 +10,7 @@ import numpy as np
 from rrfunc.emulator.bits import Array, unsigned
 from rrfunc.emulator.hardware import Gpu
 from rrfunc.emulator.isa.conversions import conversions
-from rrfunc.emulator.isa.floats import fma
+from rrfunc.emulator.isa.floats import fma, without_overflow
 from rrfunc.emulator.isa.lanes import move_by_dpp
 from rrfunc.emulator.isa.operands import KINDS, Action, Operands, Reader, Unknown, Writer
 from rrfunc.emulator.isa.scalar import SCALAR
@@ -22,13 +22,13 @@ _GFX12_SPELLINGS = {"_nc_": "_", "_num_": "_", "_not1_": "n2_", "_not0_": "n1_",
 _SDWA_PARTS = {f"BYTE_{n}": (8, n) for n in range(4)} | {"WORD_0": (16, 0), "WORD_1": (16, 1)}
 
 
-def _find(opcode: str, gpu: Gpu) -> Operation | None:
+def _find(opcode: str, gpu: Gpu, saturates: bool) -> Operation | None:
     if gpu.is_rdna:
         for spelling, meaning in _GFX12_SPELLINGS.items():
             opcode = opcode.replace(spelling, meaning)
         if opcode not in SCALAR and re.fullmatch(r"s_\w+_f(16|32)|s_cvt_f\w+", opcode):
             opcode = "v" + opcode[1:]
-    return SCALAR.get(opcode) or VECTOR.get(opcode) or conversions(gpu).get(opcode)
+    return SCALAR.get(opcode) or VECTOR.get(opcode) or conversions(gpu, saturates).get(opcode)
 
 
 def decode_arithmetic(operands: Operands) -> Action | None:
@@ -39,7 +39,7 @@ def decode_arithmetic(operands: Operands) -> Action | None:
         return _packed_move(operands)
     if opcode == "v_dual_cndmask_b32":
         operands.items.append("vcc_lo")
-    operation = _find(opcode.replace("v_pk_", "v_"), operands.gpu)
+    operation = _find(opcode.replace("v_pk_", "v_"), operands.gpu, operands.saturates)
     if operation is None:
         return None
     return (_packed if opcode.startswith("v_pk_") else _plain)(operands, operation)
@@ -107,10 +107,16 @@ def _keeps_high_half(operands: Operands, operation: Operation) -> bool:
     return (len(operation.sources) == 3 and not is_older) or operands.opcode in ("v_add_i16", "v_sub_i16")
 
 
+def _saturating(function: Callable[..., Any], *sources: Array) -> Array:
+    return without_overflow(function(*sources).astype(np.float16), *sources)
+
+
 def _with_output_modifiers(operands: Operands, operation: Operation) -> Callable[..., Any]:
     function = operation.function
     if operands.opcode.startswith("v_bitop3"):
         function = partial(function, operands.number("bitop3"))
+    if operands.saturates and operation.results[0] == "f16":
+        function = partial(_saturating, function)
     factor, clamps = operands.number("mul", 1) / operands.number("div", 1), operands.flag("clamp")
     if factor == 1 and not clamps:
         return function

@@ -44,6 +44,8 @@ def decode_control(operands: Operands) -> Action | None:
     opcode = operands.opcode
     if opcode.startswith("s_barrier_") and operands.items != ["-1"]:
         return None
+    if opcode == "s_setreg_imm32_b32":
+        return _set_mode(operands)
     if opcode in _FENCES:
         operands.queue = _FENCES[opcode]
     elif opcode == "s_waitcnt":
@@ -65,6 +67,18 @@ def decode_control(operands: Operands) -> Action | None:
             waves.wait(queue, allowed)
 
     return wait if waits else _nothing
+
+
+def _set_mode(operands: Operands) -> Action:
+    operands.expect(2)
+    if not re.fullmatch(r"hwreg\(HW_REG_(WAVE_)?MODE, 23, 1\)", operands.items[0]):
+        raise Unknown(f"unknown operand {operands.items[0]}; of the modes, only FP16_OVFL can be set")
+    saturates = int(operands.items[1], 0) & 1 == 1
+
+    def run(waves: Waves) -> None:
+        waves.saturates = saturates
+
+    return run
 
 
 def _cdna_waits(text: str) -> dict[str, int]:

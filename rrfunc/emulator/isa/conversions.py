@@ -7,7 +7,7 @@ import numpy as np
 
 from rrfunc.emulator.bits import Array, lane_bytes, lane_words, pack, unpack, unsigned
 from rrfunc.emulator.hardware import Gpu
-from rrfunc.emulator.isa.floats import encode, to_integer, values_of
+from rrfunc.emulator.isa.floats import encode, to_integer, values_of, without_overflow
 from rrfunc.emulator.isa.operands import KINDS
 from rrfunc.emulator.isa.table import Table, join_halves
 from rrfunc.emulator.isa.vector import VECTOR
@@ -17,22 +17,22 @@ _WIDE = {"f32": f32, "f16": f16, "bf16": bf16}
 
 
 @cache
-def conversions(gpu: Gpu) -> Table:
+def conversions(gpu: Gpu, saturates: bool) -> Table:
     found = Table()
-    _define_ieee(found)
+    _define_ieee(found, saturates)
     if gpu.fp8 and gpu.bf8:
         eight_bit = {"fp8": gpu.fp8, "bf8": gpu.bf8}
         for name, dtype in eight_bit.items():
-            _define_eight_bit(found, name, dtype)
+            _define_eight_bit(found, name, dtype, saturates)
         if gpu.name == "gfx950":
             for name, dtype in (eight_bit | {"fp4": fp4}).items():
-                _define_scaled(found, name, dtype)
+                _define_scaled(found, name, dtype, saturates)
             for dtype in (fp6, bf6):
                 _define_scaled_six_bit(found, dtype)
     return found
 
 
-def _define_ieee(table: Table) -> None:
+def _define_ieee(table: Table, saturates: bool) -> None:
     for real, integers in (("f16", "i16 u16"), ("f32", "i32 u32"), ("f64", "i32 u32")):
         for integer in integers.split():
             table.define(f"v_cvt_{real}_{integer}", f"{real} = {integer}", lambda a: a)
@@ -56,34 +56,35 @@ def _define_ieee(table: Table) -> None:
         table.define(f"v_cvt_pk_{sign}16_f32", "u32 = f32 f32", saturate)
     table.define("v_cvt_flr_i32_f32 v_cvt_floor_i32_f32", "i32 = f32", lambda a: to_integer(np.floor(a), np.int32))
     table.define("v_cvt_f32_bf16", "u32 = u16", lambda a: a.astype(np.uint32) << 16)
-    table.define("v_cvt_pk_f16_f32", "u32 = f32 f32", lambda a, b: join_halves(a.astype("f2"), b.astype("f2")))
-    table.define("v_cvt_pk_bf16_f32", "u32 = f32 f32", partial(_encode_pair, bf16))
+    half = (lambda a: without_overflow(a.astype(np.float16), a)) if saturates else (lambda a: a.astype(np.float16))
+    table.define("v_cvt_pk_f16_f32", "u32 = f32 f32", lambda a, b: join_halves(half(a), half(b)))
+    table.define("v_cvt_pk_bf16_f32", "u32 = f32 f32", partial(_encode_pair, bf16, False))
     table.define("v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32", "u32 = f32 f32", _truncated_pair)
     for dtype in (f16, bf16):
-        table.define(f"v_cvt_sr_{dtype.name}_f32", "u16+ = f32 u32", partial(_encode_stochastically, dtype))
+        table.define(f"v_cvt_sr_{dtype.name}_f32", "u16+ = f32 u32", partial(_encode_stochastically, dtype, False))
 
 
-def _define_eight_bit(table: Table, name: str, dtype: DataType) -> None:
+def _define_eight_bit(table: Table, name: str, dtype: DataType, saturates: bool) -> None:
     table.define(f"v_cvt_f32_{name}", "f32 = u8", values_of(dtype).take)
     table.define(f"v_cvt_pk_f32_{name}", "words = u16", partial(_widen_pair, dtype, f32))
-    table.define(f"v_cvt_pk_{name}_f32", "u16+ = f32 f32", partial(_encode_pair, dtype))
-    table.define(f"v_cvt_sr_{name}_f32", "u8+ = f32 u32", partial(_encode_stochastically, dtype))
+    table.define(f"v_cvt_pk_{name}_f32", "u16+ = f32 f32", partial(_encode_pair, dtype, saturates))
+    table.define(f"v_cvt_sr_{name}_f32", "u8+ = f32 u32", partial(_encode_stochastically, dtype, saturates))
 
 
-def _define_scaled(table: Table, name: str, dtype: DataType) -> None:
+def _define_scaled(table: Table, name: str, dtype: DataType, saturates: bool) -> None:
     pair = f"u{2 * dtype.bits}"
 
     def narrow_pair(a: Array, b: Array, scale: Array) -> Any:
-        return _encode_pair(dtype, a / _factor(scale), b / _factor(scale))
+        return _encode_pair(dtype, saturates, a / _factor(scale), b / _factor(scale))
 
     def narrow_packed(wide: DataType, source: Array, *random_and_scale: Array) -> Any:
         values = _elements(source, wide) / _factor(random_and_scale[-1])[..., None]
-        codes = encode(values, dtype, _random_words(random_and_scale[:-1], 2))
+        codes = encode(values, dtype, _random_words(random_and_scale[:-1], 2), saturates)
         return codes[..., 0] | codes[..., 1] << dtype.bits
 
     def narrow_stochastically(wide: DataType, source: Array, random: Array, scale: Array) -> Array:
         values = source.view(np.float32) if wide is f32 else values_of(wide)[source]
-        return encode(values / _factor(scale), dtype, random)
+        return encode(values / _factor(scale), dtype, random, saturates)
 
     table.define(f"v_cvt_scalef32_pk_{name}_f32", f"{pair}+ = f32 f32 f32", narrow_pair)
     for kind, wide in _WIDE.items():
@@ -148,12 +149,12 @@ def _widen_pair(dtype: DataType, wide: DataType, codes: Array, scale: Array | No
     return _words(values if scale is None else values * _factor(scale)[..., None], wide)
 
 
-def _encode_pair(dtype: DataType, a: Array, b: Array) -> Any:
-    return encode(a, dtype) | encode(b, dtype) << dtype.bits
+def _encode_pair(dtype: DataType, saturates: bool, a: Array, b: Array) -> Any:
+    return encode(a, dtype, None, saturates) | encode(b, dtype, None, saturates) << dtype.bits
 
 
-def _encode_stochastically(dtype: DataType, values: Array, random: Array) -> Array:
-    return encode(values, dtype, random)
+def _encode_stochastically(dtype: DataType, saturates: bool, values: Array, random: Array) -> Array:
+    return encode(values, dtype, random, saturates)
 
 
 def _saturated_pair(dtype: type[np.integer], a: Array, b: Array) -> Any:

@@ -43,10 +43,10 @@ Step = tuple[Statement, Instruction]
 
 
 @lru_cache(maxsize=16384)
-def decode(text: str, gpu: Gpu) -> Instruction:
+def decode(text: str, gpu: Gpu, saturates: bool = False) -> Instruction:
     if "::" in text:
-        return _dual(*(decode(half.strip(), gpu) for half in text.split("::", 1)))
-    operands = Operands(text, gpu)
+        return _dual(*(decode(half.strip(), gpu, saturates) for half in text.split("::", 1)))
+    operands = Operands(text, gpu, saturates)
     run = next(filter(None, (family(operands) for family in _FAMILIES)), None)
     if run is None:
         raise Unknown(f"unknown opcode {operands.opcode} for {gpu.name}")
@@ -66,6 +66,12 @@ def decode(text: str, gpu: Gpu) -> Instruction:
         operands.compared,
         operands.runs_on_twin,
     )
+
+
+def decode_for_both_modes(text: str, gpu: Gpu) -> Instruction:
+    """For a listing that uses the mode FP16_OVFL."""
+    plain, saturating = decode(text, gpu), decode(text, gpu, saturates=True)
+    return plain._replace(run=lambda waves: (saturating if waves.saturates else plain).run(waves))
 
 
 def _refreshing(action: Action) -> Action:

@@ -86,6 +86,14 @@ def fix_quotient(quotient: Array, denominator: Array, numerator: Array) -> Array
     return np.where(ordinary, np.copysign(quotient, exact), exact)
 
 
+def without_overflow(result: Array, *sources: Array) -> Array:
+    """The largest number in place of an infinity that came from finite sources, none of them a pole at zero."""
+    overflowed = np.isinf(result) & (sources[0] != 0)
+    for source in sources:
+        overflowed &= np.isfinite(source)
+    return np.where(overflowed, np.nextafter(result, result.dtype.type(0)), result)
+
+
 def to_integer(values: Array, dtype: type[np.integer]) -> Array:
     """Truncate and saturate; NaN gives 0."""
     info = np.iinfo(dtype)
@@ -116,10 +124,10 @@ def values_of(dtype: DataType) -> Array:
     return np.where(codes & sign, -values, values)
 
 
-def encode(values: Array, dtype: DataType, random: Array | None = None) -> Array:
+def encode(values: Array, dtype: DataType, random: Array | None = None, saturates: bool = False) -> Array:
     """Round to nearest even, or stochastically by the top bits of `random`.
 
-    Overflow gives infinity, or else NaN, or else the largest value, whichever the format has first.
+    Unless it `saturates`, overflow gives the first that the format has of infinity, NaN and its largest value.
     """
     sign, largest, lowest = 1 << dtype.bits - 1, _largest_code(dtype), 1 - dtype.bias
     size = np.fmin(np.abs(values.astype(np.float64)), 2.0**200)
@@ -127,7 +135,7 @@ def encode(values: Array, dtype: DataType, random: Array | None = None) -> Array
     steps = np.ldexp(size, dtype.mantissa_bits - exponent)
     rounded = np.rint(steps) if random is None else np.floor(steps + random * 2.0**-32)
     codes = (exponent - lowest << dtype.mantissa_bits) + rounded.astype(np.int64)
-    codes = np.minimum(codes, largest + (dtype.specials != "none"))
+    codes = np.minimum(codes, largest + ((dtype.specials != "none") & (np.isnan(values) | (not saturates))))
     if dtype.specials == "ieee":
         codes = np.where(np.isnan(values), codes | 1 << dtype.mantissa_bits - 1, codes)
     negative = np.signbit(values) & (codes != 0) if dtype.specials == "fnuz" else np.signbit(values)

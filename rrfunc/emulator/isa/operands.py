@@ -48,10 +48,12 @@ class MatrixCost(NamedTuple):
 
 
 class Operands:
-    def __init__(self, text: str, gpu: Gpu) -> None:
+    def __init__(self, text: str, gpu: Gpu, saturates: bool) -> None:
         name, _, self.rest = text.partition(" ")
         self.opcode = re.sub(r"(_e32|_e64)?(_sdwa|_dpp)?$", "", name)
         self.gpu = gpu
+        self.saturates = saturates
+        """Whether to decode for the mode FP16_OVFL, in which narrow floats stop at their largest value."""
         self.items: list[str] = []
         self.modifiers: dict[str, str] = {}
         for comma, token in _TOKEN.findall(self.rest):

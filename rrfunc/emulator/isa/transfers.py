@@ -17,7 +17,7 @@ from rrfunc.emulator.waves import Waves
 from rrfunc.numerics.dtypes import bf16
 
 _VECTOR = re.compile(r"(buffer|global|flat|scratch)_(load|store|atomic)_(\w+)")
-_LDS = re.compile(r"ds_(read|write|load|store)(2|2st64|_2addr|_2addr_stride64)?_(\w+?)(?:_tr_b(4|6|8|16))?")
+_LDS = re.compile(r"ds_(read|write|load|store)(2|2st64|_2addr_stride64|_2addr)?_(\w+?)(?:_tr_b(4|6|8|16))?")
 _SIZES = {"byte": 1, "short": 2, "dword": 4} | {f"dwordx{n}": 4 * n for n in (2, 3, 4, 8, 16)}
 _SIZES |= {f"b{8 * n}": n for n in (1, 2, 4, 8, 12, 16, 32, 64)}
 _SIZES |= {"ubyte": 1, "sbyte": 1, "ushort": 2, "sshort": 2, "u8": 1, "i8": 1, "u16": 2, "i16": 2}

@@ -1,0 +1,145 @@
+"""Counts, bank conflicts and the cycle model, on loops whose answers can be worked out by hand."""
+
+import numpy as np
+import pytest
+
+from rrfunc import emulator
+from rrfunc.emulator import profiling
+from tests.emulator.listings import descriptor, listing
+
+MULTIPLY = "v_mfma_f32_16x16x32_f16 v[20:23], v[24:27], v[28:31], v[20:23]\n"
+LOAD = "buffer_load_dwordx4 v[4:7], v1, s[8:11], 0 offen\n"
+READ = "ds_read_b128 v[8:11], v2\n"
+
+
+def looped(body, trips=100, lds_stride=16, arch="gfx950", threads=256):
+    return listing(
+        f"""{descriptor(8, 4, 4096)}
+        v_lshlrev_b32 v1, 4, v0
+        v_mul_lo_u32 v2, v0, {lds_stride}
+        s_mov_b32 s3, {trips}
+        again:
+        {body}
+        s_sub_u32 s3, s3, 1
+        s_cmp_lg_u32 s3, 0
+        s_cbranch_scc1 again""",
+        arch,
+        threads,
+        lds=65536,
+    )
+
+
+def profile(body, grid=1, **options):
+    return emulator.profile(looped(body, **options), grid, [np.empty(4096, np.uint8), None])
+
+
+def test_counts_cover_the_whole_launch():
+    result = profile(LOAD + READ + MULTIPLY * 3, grid=10, trips=5000)
+    trips = 10 * 4 * 5000
+
+    assert (result.instructions.mfma, result.instructions.lds, result.instructions.vmem) == (3 * trips, trips, trips)
+    assert (result.bytes_loaded, result.bytes_stored, result.memory_bytes) == (1024 * trips, 0, 4096)
+    assert result.loop.trips == 5000
+
+
+def test_a_launch_can_return_its_profile():
+    launch = (looped(LOAD, trips=3), 2, [np.empty(4096, np.uint8), None])
+
+    assert emulator.launch(*launch, profile=True) == emulator.profile(*launch)
+    assert "24,576 bytes loaded" in str(emulator.profile(*launch))
+
+
+def test_three_instructions_hide_under_a_multiply_and_a_fourth_does_not():
+    cycles = [profile((MULTIPLY + "v_mov_b32 v3, 0\n" * count) * 64 + MULTIPLY).loop.cycles for count in (0, 3, 4)]
+
+    assert cycles == [65 * 16, 65 * 16, 64 * 20 + 16]
+
+
+@pytest.mark.parametrize(
+    ("multiply", "threads", "occupancy"),
+    [
+        (MULTIPLY, 256, 1),
+        (MULTIPLY, 512, 1),
+        (MULTIPLY, 64, 0.25),
+        ("v_mfma_f32_16x16x16_f16 v[20:23], v[24:25], v[28:29], v[20:23]\n", 256, 0.5),
+        ("v_mfma_f32_16x16x32_fp8_fp8 v[20:23], v[24:25], v[28:29], v[20:23]\n", 256, 0.5),
+    ],
+)
+def test_occupancy_is_measured_against_the_fastest_instruction(multiply, threads, occupancy):
+    assert profile(multiply * 16, threads=threads).loop.occupancy == occupancy
+
+
+@pytest.mark.parametrize(
+    ("arch", "access", "stride", "cycles"),
+    [
+        ("gfx950", READ, 16, None),
+        ("gfx950", READ, 0, None),
+        ("gfx950", READ, 256, (64, 4)),
+        ("gfx942", READ, 128, (64, 8)),
+        ("gfx942", READ, 144, None),
+        ("gfx942", "ds_read_b32 v8, v2", 8, (4, 2)),
+        ("gfx950", "ds_read_b64 v[8:9], v2", 16, (4, 2)),
+        ("gfx950", "ds_write_b128 v2, v[8:11]", 32, (16, 8)),
+        ("gfx1201", "ds_load_b128 v[8:11], v2", 64, (16, 4)),
+    ],
+)
+def test_bank_conflicts(arch, access, stride, cycles):
+    conflicts = profile(access, lds_stride=stride, arch=arch).bank_conflicts
+
+    assert [(c.cycles, c.conflict_free_cycles) for c in conflicts] == ([cycles] if cycles else [])
+    assert all(
+        c.in_main_loop and c.instruction == access.strip() and c.is_read == ("write" not in access) for c in conflicts
+    )
+
+
+def test_cycles_rise_with_bank_conflicts():
+    body = (READ + MULTIPLY * 2) * 16
+
+    assert profile(body, lds_stride=256).loop.cycles > 4 * profile(body, lds_stride=16).loop.cycles
+
+
+def test_cycles_rise_with_a_full_wait_after_each_load():
+    counted, full = (profile((f"{LOAD}s_waitcnt vmcnt({count})\n" + MULTIPLY * 8) * 16).loop for count in (15, 0))
+
+    assert counted.occupancy > 0.95
+    assert full.cycles > 4 * counted.cycles
+
+
+def test_cycles_rise_with_all_loads_bunched_before_the_multiplies():
+    spread, bunched = (
+        profile(body + "s_barrier").loop for body in ((LOAD + MULTIPLY * 8) * 16, LOAD * 16 + MULTIPLY * 128)
+    )
+
+    assert bunched.cycles > 1.2 * spread.cycles
+
+
+@pytest.mark.parametrize("threads", [256, 512])
+def test_extrapolated_loops_agree_with_simulating_every_trip(threads, monkeypatch):
+    body = (LOAD + READ + MULTIPLY * 4) * 4 + "s_waitcnt vmcnt(4) lgkmcnt(0)\ns_barrier"
+    extrapolated = profile(body, grid=512, trips=150, threads=threads).cycles
+
+    monkeypatch.setattr(profiling._Timer, "_settled", lambda self, header: 100)
+
+    assert extrapolated == pytest.approx(profile(body, grid=512, trips=150, threads=threads).cycles, rel=0.03)
+
+
+def test_a_launch_takes_its_rounds_of_workgroups_or_its_bytes():
+    one, full, three_rounds = (profile(MULTIPLY * 64, grid=grid) for grid in (1, 512, 1025))
+    stream = "s_lshl_b32 s3, s2, 12\nv_lshl_add_u32 v1, v0, 4, s3\nglobal_load_dwordx4 v[4:7], v1, s[4:5]"
+    streaming = emulator.profile(listing(stream, threads=256), 2**16, [np.empty(2**28, np.uint8), None])
+
+    assert (one.resident_workgroups, full.resident_workgroups) == (1, 2)
+    assert three_rounds.cycles == 2 * full.cycles + one.cycles
+    assert streaming.seconds == pytest.approx(2**28 / 8e12)
+
+
+def test_the_main_loop_is_the_innermost_one_with_the_most_multiplies():
+    body = f"""{MULTIPLY * 9}
+        tail:\n{MULTIPLY}s_cbranch_vccz tail
+        copy:\n{LOAD * 20}s_cbranch_vccz copy
+        main:\n{MULTIPLY * 2}s_cbranch_execz skip\nv_accvgpr_read_b32 v3, a0\nskip:\ns_cbranch_vccz main"""
+
+    mix = emulator.main_loop(looped(body))
+
+    assert (mix, mix.overhead) == (emulator.Mix(mfma=2, salu=2, accumulator_copy=1), 1.5)
+    assert emulator.main_loop(listing(MULTIPLY)).total == 0
