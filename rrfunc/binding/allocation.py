@@ -2,18 +2,17 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from math import lcm
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from rrfunc.errors import ArgumentError
 from rrfunc.ir.expressions import Argument, Literal
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.dtypes import DataType
-from rrfunc.numerics.views import Array, Geometry, Shape, View, is_torch
-
-Allocator: TypeAlias = Callable[[Geometry, bool, View | None], Any]
-"""Makes an array of this geometry, zeroed or not, of the library and on the device of a view if there is one."""
+from rrfunc.numerics.views import Array, Geometry, Shape
 
 ALIGNMENT = 256
 """What GPUs' allocators promise."""
@@ -39,18 +38,20 @@ def aligned_bytes(count: int, zeroed: bool) -> Array:
     return memory[-memory.ctypes.data % ALIGNMENT :][:count]
 
 
-def numpy_array(geometry: Geometry, zeroed: bool, like: View | None = None) -> Array:
+def numpy_array(geometry: Geometry, zeroed: bool) -> Array:
     low, high = geometry.span
     shape, strides, _ = geometry.in_bytes()
     return np.ndarray(shape, geometry.dtype.numpy, aligned_bytes(high - low, zeroed), -low, strides)
 
 
-def array_like(geometry: Geometry, zeroed: bool, like: View | None) -> Any:
-    """A PyTorch tensor beside another, and otherwise a NumPy array."""
-    if like is None or not is_torch(owner := like.owner):
-        return numpy_array(geometry, zeroed)
-    tensor = owner.new_empty_strided(geometry.shape, geometry.strides, dtype=torch_dtype(geometry.dtype))
-    return tensor.zero_() if zeroed else tensor
+def torch_allocator(geometry: Geometry, device: str) -> Callable[[], Any]:
+    torch = sys.modules["torch"]
+    if min(geometry.strides, default=0) < 0:
+        raise ArgumentError("the kernel writes with a negative stride, which PyTorch lacks; pass NumPy arrays")
+    place = torch.device(device.replace("hip", "cuda"))
+    return partial(
+        torch.empty_strided, geometry.shape, geometry.strides, dtype=torch_dtype(geometry.dtype), device=place
+    )
 
 
 def torch_dtype(dtype: DataType) -> Any:

@@ -17,12 +17,6 @@ from rrfunc.numerics.views import HOST, Array, Geometry, View, to_numpy, view_of
 NUMBERS = (bool, int, float, np.generic)
 
 
-def describe(parameter: Parameter) -> str:
-    """How errors name it."""
-    part = parameter.part
-    return f"{parameter.label}.{part}" if part and not parameter.label.endswith(part) else parameter.label
-
-
 def any_view(value: Any) -> View:
     return value.view() if isinstance(value, Stored) else view_of(value)
 
@@ -53,6 +47,8 @@ def accept_array(value: Any, parameter: Parameter) -> View:
     if isinstance(value, BlockScaled):
         if parameter.k_axis not in (None, value.axis):
             raise ArgumentError(f"its blocks run along axis {value.axis}, and the kernel's along {parameter.k_axis}")
+        if parameter.block not in (None, value.block):
+            raise ArgumentError(f"its blocks hold {value.block} elements, and the kernel's hold {parameter.block}")
         value = value.stored_data if parameter.part == "data" else value.stored_scales
     if isinstance(value, NUMBERS) and not parameter.sizes and parameter.role == "input":
         value = accept_scalar(value, parameter.dtype)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from rrfunc.binding.allocation import Allocator, array_like
-from rrfunc.binding.arguments import accept_array, accept_scalar, describe
+from rrfunc.binding.allocation import numpy_array, torch_allocator
+from rrfunc.binding.arguments import accept_array, accept_scalar
 from rrfunc.binding.overlap import is_same_array, share_memory
-from rrfunc.binding.shapes import ShapeRules
+from rrfunc.binding.shapes import ShapeRules, Shapes
 from rrfunc.errors import ArgumentError
 from rrfunc.ir.signature import Assumption, Parameter
-from rrfunc.numerics.views import HOST, Array, View, view_of
+from rrfunc.numerics.views import HOST, Array, View, is_torch, view_of
 
 SHAPES_KEPT = 256
 
@@ -18,24 +18,28 @@ SHAPES_KEPT = 256
 class Binding(NamedTuple):
     """All that one launch works on. `views` and `scalars` go by the parameter's name, `values` by the `Argument`'s.
 
-    A scalar is an array of rank 0. `values` is shared between launches, and must not be changed.
+    A scalar is an array of rank 0. `shapes` is shared between launches, and must not be changed.
     """
 
-    values: dict[str, int]
+    shapes: Shapes
     views: dict[str, View]
     scalars: dict[str, Array]
     outputs: tuple[Any, ...]
-    device: str
+    is_empty: bool
+    """Whether there is nothing to compute."""
+
+    @property
+    def values(self) -> dict[str, int]:
+        return self.shapes.values
+
+    @property
+    def device(self) -> str:
+        return next((view.device for view in self.views.values()), HOST)
 
     @property
     def result(self) -> Any:
         """What the call returns: its one output, or a tuple of them."""
         return self.outputs[0] if len(self.outputs) == 1 else self.outputs
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether there is nothing to compute."""
-        return any(0 in output.shape for output in self.outputs)
 
 
 class Binder:
@@ -45,15 +49,19 @@ class Binder:
         self.pointers = [each for each in parameters if not each.by_value]
         self._inputs = [each for each in parameters if each.role == "input"]
         self.outputs = sorted((each for each in parameters if each.role == "output"), key=lambda each: each.position)
-        self.arity = max((each.position + 1 for each in self._inputs), default=0)
-        self.solve = lru_cache(SHAPES_KEPT)(ShapeRules(self.pointers, assumptions).solve)
+        self._arity = max((each.position + 1 for each in self._inputs), default=0)
+        self._solve = lru_cache(SHAPES_KEPT)(ShapeRules(self.pointers, assumptions).solve)
 
-    def bind(self, arguments: Sequence[Any], out: Any = None, allocate: Allocator = array_like) -> Binding:
-        """`out` is an array, or a tuple with an array or None for each output. What is missing is allocated."""
-        if len(arguments) != self.arity:
+    def bind(self, arguments: Sequence[Any], out: Any = None) -> Binding:
+        """The call with every array that it needs, for work on the host."""
+        return self.complete(self.check(arguments, out))
+
+    def check(self, arguments: Sequence[Any], out: Any = None) -> Binding:
+        """The call with the arrays that it gave. `out` is an array, or a tuple of an array or None for each output."""
+        if len(arguments) != self._arity:
             labels = {each.position: each.label for each in reversed(self._inputs)}
             listed = ", ".join(label for _, label in sorted(labels.items()))
-            raise ArgumentError(f"the kernel takes {self.arity} arguments ({listed}), and was given {len(arguments)}")
+            raise ArgumentError(f"the kernel takes {self._arity} arguments ({listed}), and was given {len(arguments)}")
         outputs = dict(zip([each.name for each in self.outputs], as_outputs(out, len(self.outputs)), strict=True))
         supplied = [(each, arguments[each.position]) for each in self._inputs]
         supplied += [(each, outputs[each.name]) for each in self.outputs if outputs[each.name] is not None]
@@ -66,19 +74,28 @@ class Binder:
                 else:
                     views[parameter.name] = accept_array(value, parameter)
             except ArgumentError as error:
-                raise ArgumentError(f"{describe(parameter)}: {error}") from None
+                raise ArgumentError(f"{parameter.label}: {error}") from None
 
-        shapes = self.solve(tuple(views[each.name].geometry if each.name in views else None for each in self.pointers))
-        given = [(each, views[each.name]) for each in self.pointers if each.name in views]
-        _check_memory(given)
-        like = given[0][1] if given else None
-        for parameter, geometry in zip(self.pointers, shapes.geometries, strict=True):
+        shapes = self._solve(tuple(views[each.name].geometry if each.name in views else None for each in self.pointers))
+        _check_memory([(each, views[each.name]) for each in self.pointers if each.name in views])
+        is_empty = any(0 in shapes.geometries[each.name].shape for each in self.outputs)
+        return Binding(shapes, views, scalars, tuple(outputs.values()), is_empty)
+
+    def complete(self, binding: Binding) -> Binding:
+        """Allocate on the host what a checked call lacks. Outputs are tensors if its first array is one."""
+        views, outputs = dict(binding.views), list(binding.outputs)
+        makes_tensors = is_torch(next((view.owner for view in views.values()), None))
+        for parameter in self.pointers:
             if parameter.name not in views:
-                array = allocate(geometry, parameter.role == "zeroed_scratch", like)
+                geometry = binding.shapes.geometries[parameter.name]
+                if parameter.role == "output" and makes_tensors:
+                    array = torch_allocator(geometry, HOST)()
+                else:
+                    array = numpy_array(geometry, zeroed=parameter.role == "zeroed_scratch")
                 views[parameter.name] = view_of(array)._replace(geometry=geometry)
                 if parameter.role == "output":
-                    outputs[parameter.name] = array
-        return Binding(shapes.values, views, scalars, tuple(outputs.values()), like.device if like else HOST)
+                    outputs[self.outputs.index(parameter)] = array
+        return binding._replace(views=views, outputs=tuple(outputs))
 
 
 def as_outputs(out: Any, count: int) -> Sequence[Any]:
@@ -92,9 +109,9 @@ def as_outputs(out: Any, count: int) -> Sequence[Any]:
 
 def _check_memory(given: list[tuple[Parameter, View]]) -> None:
     for parameter, view in given:
-        name = describe(parameter)
+        name = parameter.label
         if view.device != given[0][1].device:
-            other = f"{describe(given[0][0])} is on {given[0][1].device}"
+            other = f"{given[0][0].label} is on {given[0][1].device}"
             raise ArgumentError(f"{name} is on {view.device}, and {other}; move them to one device")
         if view.address % (align := max(parameter.align, parameter.bits // 8, 1)) and 0 not in view.geometry.shape:
             raise ArgumentError(
@@ -109,6 +126,6 @@ def _check_memory(given: list[tuple[Parameter, View]]) -> None:
             is_in_place = source.elementwise and is_same_array(view, read)
             if source is not parameter and not is_in_place and share_memory(view, read):
                 raise ArgumentError(
-                    f"{name} overlaps {describe(source)}, which it would overwrite while that is in use; "
+                    f"{name} overlaps {source.label}, which it would overwrite while that is in use; "
                     "pass an array of its own"
                 )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rrfunc.binding.allocation import fitting_strides
-from rrfunc.binding.arguments import describe
 from rrfunc.binding.indices import Indices
 from rrfunc.binding.overlap import overlaps_itself, rows_overlap
 from rrfunc.errors import ArgumentError
@@ -20,7 +19,7 @@ class Shapes(NamedTuple):
     """The value of each `Argument`, and the geometry of each pointer parameter, given or to be made."""
 
     values: dict[str, int]
-    geometries: tuple[Geometry, ...]
+    geometries: dict[str, Geometry]
 
 
 class _Place(NamedTuple):
@@ -31,7 +30,7 @@ class _Place(NamedTuple):
     axis: int
 
     def __str__(self) -> str:
-        return f"the {self.what} of axis {self.axis} of {describe(self.parameter)}"
+        return f"the {self.what} of axis {self.axis} of {self.parameter.label}"
 
 
 class ShapeRules:
@@ -64,10 +63,10 @@ class ShapeRules:
                 strides = fitting_strides(parameter, shape)
                 geometry = geometries[index] = Geometry(parameter.dtype, parameter.bits, shape, strides)
             elif geometry.shape != shape:
-                raise ArgumentError(f"{describe(parameter)} has shape {geometry.shape}, and the result has {shape}")
+                raise ArgumentError(f"{parameter.label} has shape {geometry.shape}, and the result has {shape}")
             if overlaps_itself(geometry):
                 raise ArgumentError(
-                    f"{describe(parameter)} has strides {geometry.strides}, so some of its elements share memory; "
+                    f"{parameter.label} has strides {geometry.strides}, so some of its elements share memory; "
                     "pass an array of its own"
                 )
             solution.match(parameter, geometry)
@@ -76,7 +75,8 @@ class ShapeRules:
         for expr, value, place in solution.deferred:
             if (needed := self._derived[expr](solution.values)[0]) != value:
                 raise ArgumentError(f"{place} is {value}, and must be {needed} to fit the other arguments")
-        return Shapes(solution.values, tuple(each for each in geometries if each))
+        named = zip(self._pointers, geometries, strict=True)
+        return Shapes(solution.values, {each.name: geometry for each, geometry in named if geometry})
 
     def _check(self, assumptions: list[tuple[Assumption, list[str], Indices]], solution: "_Solution") -> None:
         for assumption, names, condition in assumptions:
@@ -102,7 +102,7 @@ class _Solution:
         low, high = geometry.span
         if high - low > SPAN_LIMIT and not parameter.large:
             raise ArgumentError(
-                f"{describe(parameter)} spans {high - low} bytes, and this kernel takes at most {SPAN_LIMIT}; "
+                f"{parameter.label} spans {high - low} bytes, and this kernel takes at most {SPAN_LIMIT}; "
                 "compile it with Tensor(..., large=True), as rr.jit does"
             )
         stored = zip(parameter.strides, geometry.strides, geometry.stored_shape, strict=True)
@@ -114,7 +114,7 @@ class _Solution:
         free = [axis for axis, stride in enumerate(parameter.strides) if not isinstance(stride, Literal)]
         if parameter.align * 8 > max(parameter.bits, 8) and rows_overlap(geometry, free):
             raise ArgumentError(
-                f"{describe(parameter)} has strides {geometry.strides}, so its rows overlap, which a kernel that "
+                f"{parameter.label} has strides {geometry.strides}, so its rows overlap, which a kernel that "
                 f"assumes {parameter.align}-byte alignment cannot read; pass a copy, {_LOOSEN}"
             )
 

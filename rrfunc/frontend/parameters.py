@@ -40,7 +40,8 @@ def declare_parameters(command: Command) -> dict[Key, Parameter]:
             scalar = Parameter(f"Scalar_{tag}", label, "input", spec.dtype, bits, position, align=bits // 8)
             found[tag, None] = evolve(scalar, by_value=not spec.by_pointer, elementwise=not spec.by_pointer)
         elif isinstance(spec, ScaledTensor):
-            found[tag, "data"] = _tensor(spec.data, f"Tensor_{tag}", label, "input", position, "data")
+            data = _tensor(spec.data, f"Tensor_{tag}", label, "input", position, "data")
+            found[tag, "data"] = evolve(data, block=spec.block)
             scales = f"the scales of {label}"
             found[tag, "scales"] = _tensor(spec.scales, f"Tensor_{tag}_scales", scales, "input", position, "scales")
         else:

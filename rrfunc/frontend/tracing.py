@@ -23,7 +23,7 @@ def trace(function: Callable[..., Any], *specs: Spec) -> Command:
 
     Each output is row-major, and as well aligned as the inputs and its shape allow; see `Command.with_outputs`.
     """
-    labels = _labels(function, len(specs))
+    labels = argument_labels(function, len(specs))
     recording = Recording(getattr(function, "__name__", "kernel"))
     arguments = []
     for label, spec in zip(labels, specs, strict=True):
@@ -43,7 +43,7 @@ def trace(function: Callable[..., Any], *specs: Spec) -> Command:
     return recording.command if tiled else _with_linear_loads(recording.command)
 
 
-def _labels(function: Callable[..., Any], count: int) -> list[str]:
+def argument_labels(function: Callable[..., Any], count: int) -> list[str]:
     if not callable(function):
         raise CommandError(f"only a function can be traced, not {type(function).__name__}")
     try:

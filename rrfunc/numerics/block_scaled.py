@@ -101,6 +101,8 @@ class BlockScaled:
         axis = transposed_axis(self.axis, self.ndim)
         return BlockScaled(self.stored_data.T, self.stored_scales.T, axis, block=self.block)
 
+    mT = T
+
     def with_layout(self, scales: Layout | None = None, data: Layout | None = None) -> "BlockScaled":
         """The same values with the scales and the data in these layouts, None being the natural order."""
 

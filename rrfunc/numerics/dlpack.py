@@ -1,6 +1,7 @@
 """DLPack's C structures. NumPy's own reader knows neither GPUs nor narrow floats."""
 
 import ctypes
+from contextvars import ContextVar
 from typing import Any
 
 from rrfunc.errors import ArgumentError
@@ -24,6 +25,9 @@ TYPE_CODES: dict[DataType, int] = {
 _TYPES = {(code, dtype.bits, 1): dtype for dtype, code in TYPE_CODES.items()}
 _PLACES = {CPU: "cpu", 3: "cpu", 11: "cpu", 2: "cuda:{}", 13: "cuda:{}", 10: "hip:{}"}  # 3 and 11 are pinned.
 _READ_ONLY, _COPIED = 1, 2
+
+consumer_stream = ContextVar("consumer_stream", default=0)
+"""The stream of the launch in progress, which a producer makes wait for its own work."""
 
 
 class Tensor(ctypes.Structure):
@@ -60,6 +64,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def borrow(array: Any, **options: Any) -> tuple[object, Tensor, bool]:
     """A capsule, the tensor that is valid while it lives, and whether writing to that changes `array`."""
     try:
+        if (stream := consumer_stream.get()) and not options and _PLACES.get(array.__dlpack_device__()[0]) != "cpu":
+            options = {"stream": stream}
         try:
             capsule = array.__dlpack__(max_version=(1, 1), **options)
         except TypeError:  # The protocol's way to find a producer older than version 1.

@@ -69,6 +69,8 @@ class Stored:
         storage = self.storage if self.layout else self.storage.mT
         return Stored(storage, self.dtype, shape, transposed_axis(self.axis, self.ndim), self.layout)
 
+    mT = T
+
     def map(self, function: Callable[[Any], Any]) -> "Stored":
         """The same, held in `function(storage)`: on another device, say."""
         return Stored(function(self.storage), self.dtype, self.shape, self.axis, self.layout)

@@ -1,6 +1,7 @@
 """Where an array's elements lie in memory, whichever library made it."""
 
 import sys
+from abc import ABC, abstractmethod
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -96,6 +97,16 @@ class View(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}, owner=self.owner))
 
 
+class OwnArray(ABC):
+    """An array that this package made, and which therefore has its view at hand."""
+
+    view: View
+
+    @abstractmethod
+    def numpy(self) -> Array:
+        """A copy on the host."""
+
+
 def replaced(values: Shape, axis: int, value: int) -> Shape:
     return *values[:axis], value, *values[axis + 1 :]
 
@@ -122,6 +133,8 @@ def view_of(array: Any) -> View:
         return _view_of_numpy(array)
     if is_torch(array):
         return _view_of_torch(array)
+    if isinstance(array, OwnArray):
+        return array.view
     if hasattr(array, "__dlpack__"):
         return view_of_dlpack(array)
     raise ArgumentError(f"a {type(array).__name__} is not an array; pass one of NumPy or PyTorch, or with DLPack")
@@ -129,7 +142,7 @@ def view_of(array: Any) -> View:
 
 def to_numpy(array: Any) -> Array:
     """The elements of any array as NumPy's, or its bytes if they are packed. An array on a GPU is copied."""
-    view = view_of(array)
+    view = view_of(array.numpy() if isinstance(array, OwnArray) else array)
     if view.device != HOST:
         view = view_of(array.cpu()) if is_torch(array) else view_of_dlpack(array, dl_device=(dlpack.CPU, 0), copy=True)
     return view.raw() if view.geometry.bits < 8 else view.raw().view(view.geometry.dtype.numpy)

@@ -1,0 +1,158 @@
+"""Calling a kernel: check the arguments, choose the device, launch."""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from rrfunc import emulator
+from rrfunc.binding.arguments import NUMBERS
+from rrfunc.binding.binder import Binder, Binding
+from rrfunc.errors import ArgumentError, DeviceError, LimitError
+from rrfunc.numerics.dlpack import consumer_stream
+from rrfunc.numerics.views import HOST, view_of
+from rrfunc.runtime.argument_block import LaunchIndices
+from rrfunc.runtime.devices.arrays import DeviceArray
+from rrfunc.runtime.devices.choice import DeviceName, choose_device
+from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.devices.emulator import Emulator
+from rrfunc.runtime.devices.streams import stream_handle
+from rrfunc.runtime.glance import ALIGNMENT_SEEN, glance
+from rrfunc.runtime.gpu_launch import GpuLaunch
+
+if TYPE_CHECKING:
+    from rrfunc.runtime.kernel import Kernel
+
+LAUNCHES_KEPT = 4096
+
+FullCall = Callable[[tuple[Any, ...], Any, DeviceName, int | None], tuple[Any, GpuLaunch | None]]
+"""Checks and runs a call. It returns the result, and a launch that can repeat it if there is one."""
+
+
+class Repeater:
+    """Sends a call on GPU arrays straight to the driver if one like it has been through the full check."""
+
+    def __init__(self) -> None:
+        self._launches: dict[Hashable, GpuLaunch] = {}
+
+    def call(self, full_call: FullCall, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: Any) -> Any:
+        if stream is None:
+            return self._call(full_call, arguments, out, device, None)
+        token = consumer_stream.set(handle := stream_handle(stream))
+        try:
+            return self._call(full_call, arguments, out, device, handle)
+        finally:
+            consumer_stream.reset(token)
+
+    def _call(
+        self, full_call: FullCall, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
+    ) -> Any:
+        key, values = glance(arguments, out)
+        key = key and (key, device if type(device) is str else None if device is None else repr(device))
+        launch = self._launches.get(key)
+        if launch is not None and (result := launch.repeat(values, out, stream)) is not None:
+            return result
+        result, launch = full_call(arguments, out, device, stream)
+        if key is not None and launch is not None:
+            if len(self._launches) >= LAUNCHES_KEPT:
+                self._launches.clear()
+            self._launches[key] = launch
+        return result
+
+
+class Caller:
+    """What the calls of one kernel share."""
+
+    def __init__(self, kernel: "Kernel") -> None:
+        self._kernel, self._manifest = kernel, kernel.manifest
+        self._binder = Binder(kernel.manifest.parameters, kernel.manifest.assumptions)
+        self._indices = LaunchIndices(kernel.manifest)
+        self._functions: dict[Driver, Any] = {}
+        self._repeater = Repeater()
+
+    def call(self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: Any) -> Any:
+        return self._repeater.call(self.full_call, arguments, out, device, stream)
+
+    def full_call(
+        self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
+    ) -> tuple[Any, GpuLaunch | None]:
+        call = self._binder.check(arguments, out)
+        chosen = choose_device(device, call.device, self._manifest.target)
+        if call.device == HOST and stream is not None:
+            raise ArgumentError("stream is for arrays on a GPU, and these are on the host; leave it out")
+        if isinstance(chosen, Emulator):
+            return self._emulate(self._binder.complete(call), chosen), None
+        if call.device == HOST:
+            return self._copy_and_launch(self._binder.complete(call), chosen), None
+        launch = self._prepare(call, chosen)
+        takes_numbers = all(isinstance(arguments[each.position], NUMBERS) for each in launch.given if each.by_value)
+        is_repeatable = takes_numbers and all(each.align <= ALIGNMENT_SEEN for each in launch.given)
+        return launch.run(launch.values_of(call), out, stream), launch if is_repeatable else None
+
+    def profile(self, arguments: tuple[Any, ...], out: Any) -> "emulator.Profile":
+        call = self._binder.check(arguments, out)
+        choose_device("emulator", call.device, self._manifest.target)
+        return emulator.profile(*self._emulator_launch(self._binder.complete(call)))
+
+    def time(self, arguments: tuple[Any, ...], out: Any, device: DeviceName, launches: int) -> float:
+        if not isinstance(launches, int) or launches < 1:
+            raise ArgumentError(f"launches must be a positive integer, not {launches!r}")
+        call = self._binder.check(arguments, out)
+        driver = choose_device(device, call.device, self._manifest.target)
+        if not isinstance(driver, Driver):
+            raise DeviceError("only a GPU can time a kernel; kernel.profile(...) gives modelled cycles")
+        call = self._on_gpu(call, driver)
+        launch = self._prepare(call, driver)
+        return launch.time(launch.values_of(call), call.outputs, launches)
+
+    def _emulate(self, call: Binding, device: Emulator) -> Any:
+        if not call.is_empty:
+            try:
+                emulator.launch(
+                    *self._emulator_launch(call),
+                    max_work=device.max_work,
+                    checks=device.checks,
+                    seed=device.seed,
+                    workgroups=device.workgroups,
+                )
+            except LimitError as error:
+                if "max_work" not in str(error):
+                    raise
+                raise LimitError(f"{error}, as in device=rr.Emulator({device.target!r}, max_work=None)") from None
+        return call.result
+
+    def _emulator_launch(self, call: Binding) -> tuple[str, list[int], list[object]]:
+        given: dict[object, object] = {name: view.raw() for name, view in call.views.items()}
+        given |= {name: scalar[()] for name, scalar in call.scalars.items()}
+        computed = self._indices.arguments(call.values)
+        arguments = [
+            computed[at] if at in computed else given[each.source] for at, each in enumerate(self._manifest.arguments)
+        ]
+        return self._kernel.assembly, self._indices.grid(call.values), arguments
+
+    def _copy_and_launch(self, call: Binding, driver: Driver) -> Any:
+        staged = self._on_gpu(call, driver)
+        launch = self._prepare(staged, driver)
+        launch.run(launch.values_of(staged), staged.outputs, None)
+        for parameter, array in zip(self._binder.outputs, staged.outputs, strict=True):
+            # Element by element, since the gaps of a strided output are not ours to write.
+            call.views[parameter.name].raw()[...] = view_of(array.numpy()).raw()
+        return call.result
+
+    def _on_gpu(self, call: Binding, driver: Driver) -> Binding:
+        """The call with its inputs and all its outputs on the GPU."""
+        inputs = [each.name for each in self._binder.pointers if each.role == "input"]
+        views = {name: call.views[name] for name in inputs}
+        if call.device == HOST:
+            views = {name: DeviceArray.copy_of(driver, view).view for name, view in views.items()}
+        geometries = call.shapes.geometries
+        outputs = [
+            given if given is not None and call.device != HOST else DeviceArray.empty(driver, geometries[each.name])
+            for each, given in zip(self._binder.outputs, call.outputs, strict=True)
+        ]
+        views |= {each.name: view_of(array) for each, array in zip(self._binder.outputs, outputs, strict=True)}
+        return call._replace(views=views, outputs=tuple(outputs))
+
+    def _prepare(self, call: Binding, driver: Driver) -> GpuLaunch:
+        if driver not in self._functions:
+            with driver.current():
+                self._functions[driver] = driver.load(self._manifest, self._kernel.code_object)
+        return GpuLaunch(driver, self._functions[driver], self._manifest, self._binder, self._indices, call)

@@ -1,0 +1,64 @@
+"""From a `Command` to a `Kernel`. The passes and LLVM are imported only if the cache lacks it."""
+
+import time
+from typing import TYPE_CHECKING
+
+from rrfunc.codegen.manifest import Manifest
+from rrfunc.errors import ArgumentError, CommandError
+from rrfunc.frontend import Command, translate
+from rrfunc.ir.schedule import Schedule
+from rrfunc.runtime.cache import cached
+from rrfunc.runtime.kernel import Kernel
+from rrfunc.runtime.manifests import manifest_from_json, manifest_to_json
+from rrfunc.targets import TARGETS, Target, as_target
+
+if TYPE_CHECKING:
+    from rrfunc.passes.declaration import PassFunction
+
+
+def compile(
+    command: Command, target: Target | str, schedule: Schedule | None = None, pipeline: "PassFunction | None" = None
+) -> Kernel:
+    """The kernel that computes `command` on `target`. No GPU is needed."""
+    kernel = lower(command, target, schedule, pipeline)
+    kernel.code_object  # noqa: B018 - so that this call takes the time, and not the first launch.
+    return kernel
+
+
+def lower(
+    command: Command, target: Target | str, schedule: Schedule | None = None, pipeline: "PassFunction | None" = None
+) -> Kernel:
+    """As `compile`, but LLVM runs only when the code object or the assembly is wanted."""
+    start, target = time.perf_counter(), as_target(target)
+    if not isinstance(command, Command):
+        raise CommandError(f"compile needs a Command, not a {type(command).__name__}; use rr.trace, or rr.jit")
+    if pipeline is not None and not callable(pipeline):
+        raise ArgumentError(f"pipeline must be a Pipeline or one pass, not a {type(pipeline).__name__}")
+    generated: list[tuple[Manifest, str]] = []
+
+    def build() -> bytes:
+        generated.append(_generate(command, target, schedule, pipeline))
+        manifest, llvm_ir = generated[0]
+        return manifest_to_json(manifest) + b"\n" + llvm_ir.encode()
+
+    if pipeline is None and TARGETS.get(target.name) is target:
+        entry = cached(("module", repr(command), target.name, repr(schedule)), build)
+        text, _, llvm_ir = entry.partition(b"\n")
+        module = generated[0] if generated else (manifest_from_json(text), llvm_ir.decode())
+    else:
+        # A user's passes may depend on anything, so they always run. What LLVM makes of their result is still kept.
+        module = _generate(command, target, schedule, pipeline)
+        generated.append(module)
+    return Kernel(*module, seconds=time.perf_counter() - start, from_cache=not generated)
+
+
+def _generate(
+    command: Command, target: Target, schedule: Schedule | None, pipeline: "PassFunction | None"
+) -> tuple[Manifest, str]:
+    from rrfunc.codegen.module import generate
+    from rrfunc.passes.default import default_pipeline
+    from rrfunc.passes.pipeline import run_pass
+
+    graph = translate(command, target, schedule)
+    module = generate(run_pass(default_pipeline() if pipeline is None else pipeline, graph))
+    return module.manifest, module.llvm_ir

@@ -1,0 +1,1 @@
+"""Where kernels run: the emulator, or a GPU behind a driver."""

@@ -1,0 +1,95 @@
+"""NVIDIA GPUs, through cuda-bindings, in the primary context that PyTorch and other libraries share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rrfunc.codegen.manifest import Manifest
+from rrfunc.errors import DeviceError
+from rrfunc.runtime.devices.driver import Driver
+
+
+class Cuda(Driver):
+    kind = "cuda"
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        try:
+            from cuda.bindings import driver as cu
+
+            self.check("find an NVIDIA GPU", cu.cuInit(0))
+        except ImportError:
+            raise DeviceError("device 'cuda' needs cuda-bindings: pip install 'rrfunc[cuda]'") from None
+        except RuntimeError as error:
+            raise DeviceError(f"device 'cuda' needs NVIDIA's driver, which did not load: {error}") from None
+        if index >= (count := self.check("count the GPUs", cu.cuDeviceGetCount())):
+            raise DeviceError(f"there is no {self.name}: CUDA has {count} GPUs, numbered from 0")
+        self._cu = cu
+        device = self.check(f"open {self.name}", cu.cuDeviceGet(index))
+        names = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
+        major, minor = (
+            self.check("describe the GPU", cu.cuDeviceGetAttribute(cu.CUdevice_attribute[name], device))
+            for name in names
+        )
+        self.target = f"sm_{major}{minor}{'a' if major >= 9 else ''}"
+        self._context = self.check(f"open {self.name}", cu.cuDevicePrimaryCtxRetain(device))
+        self._context_address = int(self._context)
+
+    def enter(self) -> Callable[[], object] | None:
+        if int(self.check("name the current context", self._cu.cuCtxGetCurrent())) == self._context_address:
+            return None
+        self.check(f"select {self.name}", self._cu.cuCtxPushCurrent(self._context))
+        return partial(self._cu.cuCtxPopCurrent)
+
+    def load(self, manifest: Manifest, code_object: bytes) -> Any:
+        """The code object is PTX, and its shared memory is dynamic."""
+        cu = self._cu
+        module = self.check(f"load {manifest.name}", cu.cuModuleLoadData(code_object + b"\0"))
+        function = self.check(f"find {manifest.symbol}", cu.cuModuleGetFunction(module, manifest.symbol.encode()))
+        shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.check("reserve shared memory", cu.cuFuncSetAttribute(function, shared, manifest.lds_bytes))
+        return function
+
+    def launcher(self, function: Any, manifest: Manifest, grid: list[int], pointers: int) -> Callable[[int], None]:
+        if grid[0] >> 31 or max(grid[1:]) >> 16:
+            raise DeviceError(f"CUDA's grid is under (2**31, 2**16, 2**16), and this one is {grid}; split the call")
+        call = partial(self._cu.cuLaunchKernel, function, *grid, manifest.workgroup_size, 1, 1, manifest.lds_bytes)
+
+        def launch(stream: int) -> None:
+            self.check("launch the kernel", call(stream, pointers, 0))
+
+        return launch
+
+    def allocate(self, size: int, stream: int | None = None) -> int:
+        returned = self._cu.cuMemAlloc(size) if stream is None else self._cu.cuMemAllocAsync(size, stream)
+        return int(self.check(f"allocate {size} bytes", returned))
+
+    def free(self, address: int, stream: int | None = None) -> None:
+        self.check(
+            "free memory", self._cu.cuMemFree(address) if stream is None else self._cu.cuMemFreeAsync(address, stream)
+        )
+
+    def zero(self, address: int, size: int, stream: int) -> None:
+        self.check("clear memory", self._cu.cuMemsetD8Async(address, 0, size, stream))
+
+    def upload(self, address: int, host_address: int, size: int) -> None:
+        self.check("copy to the GPU", self._cu.cuMemcpyHtoD(address, host_address, size))
+
+    def download(self, host_address: int, address: int, size: int) -> None:
+        self.check("copy from the GPU", self._cu.cuMemcpyDtoH(host_address, address, size))
+
+    def synchronize(self) -> None:
+        self.check("finish its work", self._cu.cuCtxSynchronize())
+
+    def time(self, work: Callable[[], object], stream: int) -> float:
+        cu = self._cu
+        start, stop = (self.check("make an event", cu.cuEventCreate(0)) for _ in range(2))
+        try:
+            self.check("record an event", cu.cuEventRecord(start, stream))
+            work()
+            self.check("record an event", cu.cuEventRecord(stop, stream))
+            self.check("finish its work", cu.cuEventSynchronize(stop))
+            return float(self.check("read its events", cu.cuEventElapsedTime(start, stop))) / 1e3
+        finally:
+            cu.cuEventDestroy(start)
+            cu.cuEventDestroy(stop)

@@ -1,0 +1,146 @@
+"""A Python function as kernels, compiled as its calls need them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias, overload
+
+from rrfunc.binding.binder import as_outputs
+from rrfunc.errors import ArgumentError, ScheduleError
+from rrfunc.frontend import Command, Spec
+from rrfunc.frontend.tracing import argument_labels
+from rrfunc.ir.schedule import Schedule
+from rrfunc.numerics.views import HOST, View, view_of
+from rrfunc.passes.declaration import PassFunction
+from rrfunc.runtime.calling import Repeater
+from rrfunc.runtime.captures import Captures
+from rrfunc.runtime.devices.choice import Device, DeviceName, choose_device
+from rrfunc.runtime.gpu_launch import GpuLaunch
+from rrfunc.runtime.kernel import Kernel
+from rrfunc.runtime.specialise import describe
+from rrfunc.runtime.variants import Choice, Traced, Variant, choose_variant
+
+Chooser: TypeAlias = Callable[[Command, str, Schedule], Schedule]
+VARIANTS_KEPT = 512
+
+
+class Jit:
+    """Call it as the function, with `out`, `device` and `stream` besides.
+
+    `choose(command, target, schedule)` may replace the schedule of each new variant.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        device: DeviceName = None,
+        schedule: Schedule | None = None,
+        pipeline: PassFunction | None = None,
+        choose: Chooser | None = None,
+    ) -> None:
+        if not callable(function):
+            raise ArgumentError(f"jit needs a function, not a {type(function).__name__}")
+        if not isinstance(schedule, Schedule | None):
+            raise ScheduleError(f"the schedule must be a Schedule or None, not {schedule!r}")
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.device, self.schedule = function, device, schedule or Schedule()
+        self.pipeline, self._choose = pipeline, choose
+        self._compiled = functools.lru_cache(VARIANTS_KEPT)(self._compile)
+        self._start_afresh()
+
+    def __call__(
+        self, *arguments: Any, out: Any = None, device: DeviceName = None, stream: Any = None, **keywords: Any
+    ) -> Any:
+        if keywords:
+            arguments = self._by_position(arguments, keywords)
+        if not self._captures.unchanged():
+            self._start_afresh()
+        return self._repeater.call(self._full_call, arguments, out, device, stream)
+
+    def kernel(self, *arguments: Any, out: Any = None, device: DeviceName = None) -> Kernel:
+        """The kernel that this call would run."""
+        command, choice, chosen = self._plan(arguments, out, device)
+        return self._compiled(command, choice, chosen.target)
+
+    def variant(self, *arguments: Any, out: Any = None, device: DeviceName = None) -> tuple[Variant, Device]:
+        """What this call would compile, and where it would run. Nothing is compiled."""
+        command, choice, chosen = self._plan(arguments, out, device)
+        return choice.variant(command, str(chosen.target), self.schedule), chosen
+
+    def traced(self, specs: tuple[Spec, ...]) -> Traced:
+        if not self._captures.unchanged():
+            self._start_afresh()
+        return self._traces(self.function, specs) if self._captures.is_watchable else Traced.of(self.function, specs)
+
+    def _start_afresh(self) -> None:
+        self._traces = functools.lru_cache(VARIANTS_KEPT)(Traced.of)
+        self._repeater = Repeater()
+        self._captures = Captures(self.function)
+
+    def _full_call(
+        self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
+    ) -> tuple[Any, GpuLaunch | None]:
+        command, choice, chosen = self._plan(arguments, out, device)
+        caller = self._compiled(command, choice, chosen.target).caller
+        if self._captures.is_watchable:
+            return caller.full_call(arguments, out, chosen, stream)
+        return caller.call(arguments, out, chosen, stream), None
+
+    def _plan(self, arguments: tuple[Any, ...], out: Any, device: DeviceName) -> tuple[Command, Choice, Device]:
+        specs, views = [], []
+        for position, value in enumerate(arguments):
+            try:
+                spec, view = describe(value)
+            except ArgumentError as error:
+                raise ArgumentError(f"{argument_labels(self.function, len(arguments))[position]}: {error}") from None
+            specs.append(spec)
+            views.append(view)
+        traced = self.traced(tuple(specs))
+        chosen = choose_device(self.device if device is None else device, _place(views, out, len(traced.outputs)))
+        return traced.command, choose_variant(traced, views, out), chosen
+
+    def _compile(self, command: Command, choice: Choice, target: str) -> Kernel:
+        variant = choice.variant(command, target, self.schedule)
+        schedule = self._choose(variant.command, target, variant.schedule) if self._choose else None
+        return variant.compile(schedule, self.pipeline)
+
+    def _by_position(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            bound = inspect.signature(self.function).bind(*arguments, **keywords)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"the function cannot take these arguments: {error}") from None
+        if bound.kwargs:
+            raise ArgumentError(f"{', '.join(bound.kwargs)} cannot be given by position; use functools.partial for it")
+        return bound.args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Jit, (self.function, self.device, self.schedule, self.pipeline, self._choose)
+
+
+def _place(views: list[View | None], out: Any, outputs: int) -> str:
+    """Where the first array lives. The launch checks that the others are there too."""
+    if view := next(filter(None, views), None):
+        return view.device
+    return next((view_of(each).device for each in as_outputs(out, outputs) if hasattr(each, "__dlpack__")), HOST)
+
+
+@overload
+def jit(
+    function: Callable[..., Any],
+    device: DeviceName = None,
+    schedule: Schedule | None = None,
+    pipeline: PassFunction | None = None,
+) -> Jit: ...
+@overload
+def jit(
+    *, device: DeviceName = None, schedule: Schedule | None = None, pipeline: PassFunction | None = None
+) -> Callable[[Callable[..., Any]], Jit]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    device: DeviceName = None,
+    schedule: Schedule | None = None,
+    pipeline: PassFunction | None = None,
+) -> Any:
+    """`function` as one fused kernel, whose types and layouts come from the arrays of each call. Also a decorator."""
+    make = functools.partial(Jit, device=device, schedule=schedule, pipeline=pipeline)
+    return make if function is None else make(function)

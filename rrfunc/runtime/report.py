@@ -1,0 +1,87 @@
+"""What the compiler made of a kernel, and what would let it do better."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from attrs import frozen
+
+from rrfunc.emulator.static import Mix, Resources, main_loop, resources
+from rrfunc.ir.expressions import ONE, Argument, Literal
+from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.signature import Parameter
+from rrfunc.targets import Amd, as_target
+
+if TYPE_CHECKING:
+    from rrfunc.runtime.kernel import Kernel
+
+WIDEST_ACCESS = 16
+
+
+@frozen
+class Report:
+    """`resources` and `main_loop` are read from amdgcn assembly, and are None on other targets."""
+
+    name: str
+    target: str
+    schedule: Schedule
+    workgroup_size: int
+    lds_bytes: int
+    resources: Resources | None
+    main_loop: Mix | None
+    compile_seconds: float
+    from_cache: bool
+    hints: tuple[str, ...]
+
+    @property
+    def spills(self) -> int | None:
+        """Registers spilled, vector and scalar."""
+        return self.resources.vgpr_spills + self.resources.sgpr_spills if self.resources else None
+
+    def __str__(self) -> str:
+        rows = [("kernel", f"{self.name} for {self.target}"), ("schedule", repr(self.schedule))]
+        rows.append(("workgroup", f"{self.workgroup_size} threads, {self.lds_bytes} bytes of LDS"))
+        if used := self.resources:
+            rows.append(
+                ("registers", f"{used.vgprs} VGPR, {used.agprs} AGPR, {used.sgprs} SGPR, {self.spills} spilled")
+            )
+        if self.main_loop:
+            rows.append(("main loop", str(self.main_loop)))
+        if self.compile_seconds:
+            rows.append(("compiled", f"in {self.compile_seconds * 1e3:.0f} ms{', from the cache' * self.from_cache}"))
+        rows += [("hint", hint) for hint in self.hints]
+        return "\n".join(f"{title + ':':<11}{text}" for title, text in rows)
+
+
+def report_of(kernel: "Kernel") -> Report:
+    manifest, is_amd = kernel.manifest, isinstance(as_target(kernel.target), Amd)
+    return Report(
+        manifest.name,
+        manifest.target,
+        manifest.schedule,
+        manifest.workgroup_size,
+        manifest.lds_bytes,
+        resources(kernel.assembly) if is_amd else None,
+        main_loop(kernel.assembly) if is_amd else None,
+        kernel.seconds,
+        kernel.from_cache,
+        tuple(hint for each in manifest.parameters if each.role in ("input", "output") for hint in _hints(each)),
+    )
+
+
+def _hints(parameter: Parameter) -> Iterator[str]:
+    label, sizes = parameter.label, parameter.sizes
+    if all(size is ONE for size in sizes):
+        return
+    if parameter.large:
+        yield f"{label}: without large=True, addresses would take 32 bits"
+    if ONE not in parameter.strides:
+        yield f"{label}: with a stride of 1, neighbouring elements would move together"
+        return
+    axis = parameter.strides.index(ONE)
+    wanted = 4 if parameter.part == "scales" else WIDEST_ACCESS
+    size, elements = sizes[axis], wanted * 8 // (4 if parameter.bits < 8 else parameter.bits)
+    multiple = size.multiple if isinstance(size, Argument) else size.value if isinstance(size, Literal) else elements
+    if parameter.align < wanted:
+        yield f"{label}: with align={wanted}, each access would move {wanted} bytes"
+    elif multiple % elements and not parameter.layout:
+        yield f"{label}: with a multiple of {elements} along axis {axis}, the edge would need no narrow accesses"
