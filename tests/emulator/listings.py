@@ -67,7 +67,7 @@ def compiled(body, arch, parameters, threads=64, preamble="", attributes=""):
 
 
 def on_registers(body, inputs, first, count=1, arch="gfx950", lds=0):
-    """Run on `inputs`, {first register: [register, lane] words}; return `count` registers from `first`."""
+    """Run one wave on `inputs`, [register, lane] words by first register; return those from `first` on."""
     lanes = 32 if arch == "gfx1201" else 64
     rows = {start + n: row for start, words in inputs.items() for n, row in enumerate(np.atleast_2d(words))}
     given = np.array([np.resize(row, lanes).view(np.uint32) for row in rows.values()], np.uint32)

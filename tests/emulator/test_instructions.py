@@ -44,6 +44,7 @@ def word(value):
         ("gfx950", "v_perm_b32 v5, v2, v3, v4", (0x11223344, 0x55668877, 0x0D0C0805), 0xFF00FF33),
         ("gfx950", "v_bitop3_b32 v5, v2, v3, v4 bitop3:0x6c", (0xF0, 0xCC, 0xAA), 0x6C),
         ("gfx950", "v_frexp_exp_i32_f32 v5, v2", (12.0,), 4),
+        ("gfx1201", "v_dot4_i32_iu8 v5, v2, v3, 28 neg_lo:[1,1,0]", (0xFF02, 0x0503), 29),
         ("gfx950", "v_prng_b32 v5, v2", (0x80000001,), 199),
         ("gfx950", "v_cvt_pkrtz_f16_f32 v5, v2, v3", (1e9, 1.0009), 0x3C007BFF),
         ("gfx950", "v_cvt_pk_fp8_f32 v5, v2, v3 op_sel:[0,0,1]", (1.0, 1000.0), 0x7F38CCDD),

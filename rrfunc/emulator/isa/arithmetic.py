@@ -37,6 +37,9 @@ def decode_arithmetic(operands: Operands) -> Action | None:
         return _mixed(operands)
     if opcode == "v_pk_mov_b32":
         return _packed_move(operands)
+    if opcode == "v_dot4_i32_iu8":
+        signs = operands.switches("neg_lo")[:2]
+        opcode = "v_dot4_i32_i8" if signs == [1, 1] else "v_dot4_u32_u8" if signs == [0, 0] else opcode
     if opcode == "v_dual_cndmask_b32":
         operands.items.append("vcc_lo")
     operation = _find(opcode.replace("v_pk_", "v_"), operands.gpu, operands.saturates)
