@@ -50,12 +50,12 @@ def _machine(arch):
     )
 
 
-def compiled(body, arch, parameters, threads=64, preamble="", attributes=""):
+def compiled(body, arch, parameters, threads=64, preamble=""):
     """LLVM's listing for a kernel with this body. %thread and %group are its ids."""
     module = llvm.parse_assembly(f"""target triple = "amdgcn-amd-amdhsa"
         target datalayout = "{_machine(arch).target_data}"
         {preamble}
-        define amdgpu_kernel void @kernel({parameters}) "amdgpu-flat-work-group-size"="{threads},{threads}" {attributes} {{
+        define amdgpu_kernel void @kernel({parameters}) "amdgpu-flat-work-group-size"="{threads},{threads}" {{
         entry:
           %thread = call i32 @llvm.amdgcn.workitem.id.x()
           %group = call i32 @llvm.amdgcn.workgroup.id.x()
