@@ -2,9 +2,8 @@
 
 import builtins
 import dis
-import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -12,17 +11,12 @@ import numpy as np
 
 from rrfunc.numerics.dtypes import DataType
 
-_CONSTANTS = (type(None), bool, int, float, str, bytes, range, DataType, np.dtype, np.number, np.bool_, np.ufunc)
+_VALUES = (type(None), bool, int, float, str, bytes, range, DataType, np.dtype, np.number, np.bool_)
+_CONSTANTS = (*_VALUES, np.ufunc, type(np.where))
 _LIBRARIES = ("rrfunc", "math", "operator", "_operator", "ml_dtypes")
-_PURE_BUILTINS = (
-    "abs all any bool divmod enumerate float int isinstance len list max min pow range reversed round sum tuple zip"
-)
-_PURE_NAMES = {
-    builtins: _PURE_BUILTINS.split(),
-    np: ["clip", "where", "transpose", "swapaxes"],
-    sys.modules["functools"]: ["reduce"],
-}
-_PURE = {id(getattr(module, name)) for module, names in _PURE_NAMES.items() for name in names}
+_PURE_NUMERIC = (abs, bool, divmod, float, int, max, min, pow, round, sum, np.dtype)
+_PURE_STRUCTURAL = (all, any, enumerate, isinstance, len, list, range, reduce, reversed, tuple, zip)
+_PURE = {id(function) for function in _PURE_NUMERIC + _PURE_STRUCTURAL}
 _EFFECTS = ("IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
 _MISSING = object()
 
