@@ -67,9 +67,13 @@ class MacroTile(Storage):
 
 @frozen
 class ThreadTile(Storage):
-    """`slots` elements in the registers of each lane."""
+    """`slots` elements in the registers of each lane.
+
+    If they are loaded for a product, `operand` is the name that the `Schedule` has for it, such as "scale_a".
+    """
 
     slots: int
+    operand: str = ""
 
 
 @frozen
@@ -96,6 +100,7 @@ class SubDimension(Dimension):
 
 # fmt: off
 class MacroTileIndex(Axis): """The position in a workgroup's tile, as the tile is stored."""
+class OperandIndex(Axis): """The row (0) or the place along K (1) in an operand's tile, however it is stored."""
 class Adhoc(Axis): """A step between two transforms."""
 
 class FreeAxis(Axis): """An axis whose index no edge computes. Expressions read it as a `Coordinate`."""

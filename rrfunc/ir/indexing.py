@@ -78,6 +78,10 @@ def coordinate_of(tag: int, axis: FreeAxis) -> Coordinate:
     return Coordinate(tag, max(value_range(axis.size)[1] - 1, 0), uniform)
 
 
+def coordinate_at(coordinates: Coordinates, tag: int) -> Coordinate:
+    return coordinate_of(tag, coordinates.node(tag, FreeAxis))
+
+
 def direction_of(access: Access) -> Direction:
     return REVERSE if isinstance(access, LoadGlobal | LoadLDSTile) else FORWARD
 

@@ -46,7 +46,13 @@ def _remainder(expr: e.Expr, lhs: Range, rhs: Range) -> Range:
     return min(rhs[0] + 1, 0), min(high, lhs[1]) if min(lhs[0], rhs[0]) >= 0 else high
 
 
-@_range_of.register((e.BitwiseAnd, e.BitwiseOr, e.BitwiseXor))
+@_range_of.register(e.BitwiseAnd)
+def _masked(expr: e.Expr, lhs: Range, rhs: Range) -> Range:
+    highs = [high for low, high in (lhs, rhs) if low >= 0]
+    return (0, min(highs)) if highs else _whole_type(expr)
+
+
+@_range_of.register((e.BitwiseOr, e.BitwiseXor))
 def _bits(expr: e.Expr, lhs: Range, rhs: Range) -> Range:
     return _whole_type(expr) if min(*lhs, *rhs) < 0 else (0, (1 << max(lhs[1], rhs[1]).bit_length()) - 1)
 

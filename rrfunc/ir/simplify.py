@@ -30,6 +30,15 @@ class Substitution:
                 found = expr.__dict__["polynomial"] = _expand(expr, _UNCHANGED)
         return found
 
+    def within(self, polynomial: Polynomial) -> Polynomial:
+        """The polynomial with the leaves replaced in each of its atoms."""
+        changed, total = p.partition(
+            polynomial, lambda product: any(not self._bound.isdisjoint(leaves(factor)) for factor in product)
+        )
+        for product, coefficient in changed.items():
+            total = p.plus(total, reduce(p.times, map(self.expand, product)), coefficient)
+        return total
+
     def __call__(self, expr: Expr) -> Expr:
         if expr.dtype is i64:
             return p.to_expr(self.expand(expr))

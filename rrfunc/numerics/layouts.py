@@ -40,6 +40,13 @@ class Layout:
         """How many lines of the stored array one unit takes."""
         return self.unit[0] * self.unit[1] // self.pitch
 
+    def position(self, row: int, k: int) -> int:
+        """An element's position in its unit."""
+        position = 0
+        for axis, stride, size in self.digits:
+            position = position * size + (row, k)[axis] // stride % size
+        return position
+
     def padded_shape(self, rows: int, k: int) -> tuple[int, int]:
         return rows + -rows % self.unit[0], k + -k % self.unit[1]
 

@@ -124,14 +124,14 @@ class Gfx12(Amd):
 AMD_TARGETS = (
     Cdna(name="gfx90a", wave_size=64, lds_bytes=65536, registers=512, compute_units=104, bytes_per_cycle=960,
          lds_banks=32, direct_to_lds_bytes=(4,)),
-    Cdna(name="gfx942", wave_size=64, lds_bytes=65536, registers=512, compute_units=304, bytes_per_cycle=2480,
+    Cdna(name="gfx942", wave_size=64, lds_bytes=65536, registers=512, compute_units=304, chiplets=8, bytes_per_cycle=2480,
          lds_banks=32, direct_to_lds_bytes=(4,), fp8_types=(fp8_fnuz, bf8_fnuz)),
     Cdna(name="gfx950", wave_size=64, lds_bytes=163840, registers=512, compute_units=256, bytes_per_cycle=3330,
-         lds_banks=64, direct_to_lds_bytes=(16, 4), transposing_reads=(16, 8, 6, 4), has_lane_swaps=True,
+         chiplets=8, lds_banks=64, direct_to_lds_bytes=(16, 4), transposing_reads=(16, 8, 6, 4), has_lane_swaps=True,
          fp8_types=(fp8, bf8)),
-    Gfx12(name="gfx1201", wave_size=32, lds_bytes=65536, registers=256, compute_units=32, bytes_per_cycle=220,
-          lds_banks=32, fp8_types=(fp8, bf8)),
-    Gfx12(name="gfx1250", wave_size=32, lds_bytes=327680, registers=512, compute_units=256, bytes_per_cycle=3330,
+    Gfx12(name="gfx1201", wave_size=32, lds_bytes=65536, registers=1536, compute_units=32, bytes_per_cycle=220,
+          most_registers=256, lds_banks=32, fp8_types=(fp8, bf8)),
+    Gfx12(name="gfx1250", wave_size=32, lds_bytes=327680, registers=1024, compute_units=256, bytes_per_cycle=3330,
           lds_banks=64, fp8_types=(fp8, bf8)),
 )
 # fmt: on

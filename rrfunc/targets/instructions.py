@@ -17,7 +17,7 @@ class Instruction:
         result (i, j):   the same, with j for x, i for k and `result_run` for run
 
     A scale register holds `scales_per_lane` blocks of row x. With one, block b is in lane x + m * b;
-    with more, it is slot b of lane x.
+    with more, it is slot b of lane x. With no `intrinsic`, the lanes trade operands and do plain arithmetic.
     """
 
     intrinsic: str
@@ -52,3 +52,9 @@ class Instruction:
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k} {self.a} x {self.b}"
+
+
+def lanewise(dtype: DataType, lanes: int) -> Instruction:
+    """A stand-in for the types that a target has no matrix instruction for."""
+    groups = lanes // 16
+    return Instruction("", 16, 16, groups, dtype, dtype, dtype, lanes, (1, 1), 16 // groups, 4 * dtype.bits)

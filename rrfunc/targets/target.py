@@ -15,10 +15,15 @@ class Target:
     lds_bytes: int
     registers: int
     """For each lane of a SIMD, shared by the waves on it, accumulators included."""
+    most_registers: int = 512
+    """For each lane of one wave."""
+    chiplets: int = 1
     compute_units: int
     bytes_per_cycle: int
     """Global memory's rate, for the whole device."""
     lds_banks: int
+    global_align: int = 4
+    """No access to global memory, however wide, needs more alignment than this."""
     direct_to_lds_bytes: tuple[int, ...] = ()
     """The sizes, for each lane, of loads that go straight into LDS."""
     transposing_reads: tuple[int, ...] = ()

@@ -1,0 +1,73 @@
+"""The kernel's header, and the numbers that the hardware gives each lane."""
+
+from rrfunc.codegen.builder import Value, integer
+from rrfunc.codegen.function import Function, hardware_index, module_text, wave_value
+from rrfunc.codegen.memory import SCOPES
+from rrfunc.errors import GraphError
+from rrfunc.ir.dimensions import FreeAxis, Lane, Wavefront, Workgroup, Workitem
+from rrfunc.ir.operations import MatrixMultiply
+from rrfunc.targets import Amd, Cdna, Target
+
+_UNUSED_INPUTS = (
+    *("dispatch-ptr", "dispatch-id", "queue-ptr", "implicitarg-ptr", "lds-kernel-id", "flat-scratch-init"),
+    *("workitem-id-y", "workitem-id-z", "workgroup-id-z", "cluster-id-z"),
+)
+
+
+@module_text.register(Amd)
+def _module(target: Amd, function: Function) -> str:
+    graph = function.graph
+    unused = _UNUSED_INPUTS + ("workgroup-id-y", "cluster-id-y") * (len(graph.grid) < 2)
+    attributes = [f'"amdgpu-no-{name}"' for name in unused]
+    attributes.append(f'"amdgpu-flat-work-group-size"="{graph.workgroup_size},{graph.workgroup_size}"')
+    if isinstance(target, Cdna):
+        attributes.append(f'"amdgpu-agpr-alloc"="{_accumulator_registers(function)}"')
+    arguments = ", ".join(str(value) for _, value in function.arguments.values())
+    lds = f"@lds = internal addrspace(3) global [{function.lds_bytes} x i8] poison, align 16\n" * bool(
+        function.lds_bytes
+    )
+    return (
+        f'target triple = "amdgcn-amd-amdhsa"\n{lds}'
+        f"define amdgpu_kernel void @{function.symbol}({arguments}) nounwind {' '.join(attributes)} {{\nentry:\n"
+        + "\n".join(function.builder.lines)
+        + f"\n  ret void\n}}\n{SCOPES}"
+    )
+
+
+def _accumulator_registers(function: Function) -> int:
+    """With one wave on a SIMD, half the registers can only be accumulators. With more, any can be anything."""
+    graph = function.graph
+    multiplies = (tag for tag, node in graph.control.nodes.items() if type(node) is MatrixMultiply)
+    tiles = [function.registers.node(tile) for tile in {graph.mapper[tag]["DEST"] for tag in multiplies}]
+    results = sum(getattr(tile, "slots", 0) * tile.dtype.bits // 32 for tile in tiles)
+    return 256 if results and graph.workgroup_size <= 256 else 0
+
+
+def _workitem(function: Function) -> Value:
+    call = f"call range(i32 0, {function.graph.workgroup_size}) i32 @llvm.amdgcn.workitem.id.x()"
+    return function.once(Workitem, lambda: function.builder.emit(call, "i32"))
+
+
+@hardware_index.register(FreeAxis, Target)
+def _unset(axis: FreeAxis, _: Target, __: Function) -> Value:
+    raise GraphError(f"{axis} is read where nothing has set it")
+
+
+@hardware_index.register(Workitem, Amd)
+def _workitem_index(_: Workitem, __: Amd, function: Function) -> Value:
+    return _workitem(function)
+
+
+@hardware_index.register(Lane, Amd)
+def _lane(_: Lane, target: Amd, function: Function) -> Value:
+    return function.builder.binary("and", _workitem(function), integer(target.wave_size - 1))
+
+
+@hardware_index.register(Wavefront, Amd)
+def _wavefront(_: Wavefront, target: Amd, function: Function) -> Value:
+    return function.builder.binary("udiv", wave_value(target, _workitem(function), function), integer(target.wave_size))
+
+
+@hardware_index.register(Workgroup, Amd)
+def _workgroup(axis: Workgroup, _: Amd, function: Function) -> Value:
+    return function.builder.call(f"llvm.amdgcn.workgroup.id.{'xyz'[axis.dim]}", "i32", 1)

@@ -1,0 +1,111 @@
+"""Accesses through buffer descriptors, and LDS reads that transpose."""
+
+from rrfunc.codegen.builder import Value, integer
+from rrfunc.codegen.function import Function, emit_operation
+from rrfunc.codegen.memory import (
+    DIRECT_SCOPE,
+    OTHER_SCOPE,
+    address_of,
+    lds_pointer,
+    load_global,
+    load_into,
+    load_lds,
+    store_global,
+    stored_value,
+)
+from rrfunc.errors import GraphError, TargetError
+from rrfunc.ir import operations as ops
+from rrfunc.ir.dimensions import LDS, User
+from rrfunc.ir.expressions import TRUE, ZERO, Conditional, Expr, literal
+from rrfunc.ir.graph import Statement
+from rrfunc.ir.simplify import conjunction, conjuncts, is_uniform
+from rrfunc.targets import Amd
+
+_DESCRIPTOR_FLAGS = {"gfx1201": 0x31027000, "gfx1250": 0}
+_CDNA_FLAGS = 0x27000
+
+
+def _operands(function: Function, access: ops.GlobalAccess, user: User, extra: Expr = ZERO) -> list[Value]:
+    """The descriptor, the lane's offset and the wave's.
+
+    Accounts differ on whether the range check counts the wave's offset, so nothing here relies on it: the range
+    is either all that a lane's offset can reach, or nothing.
+    """
+    builder, address, terms = function.builder, address_of(access), conjuncts(access.mask)
+    shared = conjunction(filter(is_uniform, terms))
+    own = conjunction(term for term in terms if not is_uniform(term))
+
+    def descriptor() -> Value:
+        base = function.parameter(user.parameter)
+        if address.bias:
+            base = builder.emit(f"getelementptr i8, {base}, i64 {address.bias}", base.element)
+        reach: Expr = literal(ops.OUT_OF_RANGE - 1)
+        size = function.index(reach if shared is TRUE else Conditional(shared, reach, ZERO), 64)
+        flags = integer(_DESCRIPTOR_FLAGS.get(function.graph.target.name, _CDNA_FLAGS))
+        return builder.call("llvm.amdgcn.make.buffer.rsrc", "ptr addrspace(8)", 1, base, "i16 0", size, flags)
+
+    lane = address.lane if extra is ZERO else address.lane + extra
+    lane = lane if own is TRUE else Conditional(own, lane, literal(ops.OUT_OF_RANGE))
+    key = user.parameter, address.bias, shared
+    return [function.once(key, descriptor), function.index(lane), function.index(address.uniform)]
+
+
+def _with_constant(function: Function, access: ops.GlobalAccess, user: User, extra: Expr = ZERO) -> list[Value]:
+    descriptor, lane, wave = _operands(function, access, user, extra)
+    if constant := address_of(access).constant:
+        lane = function.builder.binary("add nuw", lane, integer(constant))
+    return [descriptor, lane, wave, integer(0)]
+
+
+def _check_width(access: ops.Access, bits: int, statement: Statement) -> None:
+    if len(access.slots) > 1 and len(access.slots) * bits not in (8, 16, 32, 64, 96, 128):
+        raise GraphError(f"no instruction moves the {len(access.slots)} elements of access {statement.tag} at once")
+
+
+@emit_operation.register(ops.LoadGlobal, Amd)
+def _load(load: ops.LoadGlobal, target: Amd, statement: Statement, function: Function) -> None:
+    user = function.graph.coordinates.node(statement.links["USER"], User)
+    if not load.buffered or user.parameter is None:
+        return load_global(load, target, statement, function)
+    _check_width(load, user.bits, statement)
+
+    def read(element: str, width: int, extra: Expr) -> Value:
+        operands = _with_constant(function, load, user, extra)
+        return function.builder.call("llvm.amdgcn.raw.ptr.buffer.load", element, width, *operands)
+
+    return load_into(function, load, statement.links["TILE"], user.bits, read)
+
+
+@emit_operation.register(ops.StoreGlobal, Amd)
+def _store(store: ops.StoreGlobal, target: Amd, statement: Statement, function: Function) -> None:
+    if not store.buffered:
+        return store_global(store, target, statement, function)
+    user = function.graph.coordinates.node(statement.links["USER"], User)
+    _check_width(store, user.bits, statement)
+    value = stored_value(function, store, statement.links["TILE"], user.bits)
+    return function.builder.call_void("llvm.amdgcn.raw.ptr.buffer.store", value, *_with_constant(function, store, user))
+
+
+@emit_operation.register(ops.LoadTileDirect2LDS, Amd)
+def _direct(copy: ops.LoadTileDirect2LDS, target: Amd, statement: Statement, function: Function) -> None:
+    user, place = function.graph.coordinates.node(statement.links["USER"], User), address_of(copy.store)
+    size = len(copy.load.slots) * user.bits // 8
+    if size not in target.direct_to_lds_bytes or not copy.load.buffered:
+        raise TargetError(f"{target} cannot load {size} bytes a lane straight into LDS")
+    descriptor, lane, wave = _operands(function, copy.load, user)
+    operands = descriptor, lds_pointer(function, place.uniform), integer(size), lane, wave, integer(place.constant)
+    function.builder.call_void("llvm.amdgcn.raw.ptr.buffer.load.lds", *operands, integer(0), suffix=DIRECT_SCOPE)
+
+
+@emit_operation.register(ops.LoadLDSTile, Amd)
+def _read(load: ops.LoadLDSTile, target: Amd, statement: Statement, function: Function) -> None:
+    bits, count = function.graph.coordinates.node(statement.links["LDS"], LDS).dtype.bits, len(load.slots)
+    size = 96 if bits == 6 else 64
+    if not load.transposed or bits not in target.transposing_reads or count * bits != size:
+        return load_lds(load, target, statement, function)
+    address = address_of(load)
+    pointer = lds_pointer(function, address.lane + address.uniform, address.constant)
+    like = Value("", "i16", 4) if bits == 16 else Value("", "i32", size // 32)
+    call = f"call {like.type} @llvm.amdgcn.ds.read.tr{bits}.b{size}({pointer}){OTHER_SCOPE}"
+    value = function.builder.emit(call, like.element, like.width)
+    return function.registers.write(statement.links["TILE"], load.slots[0], count, value, True)

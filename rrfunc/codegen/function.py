@@ -1,0 +1,122 @@
+"""The state of one kernel while it is being emitted, and the visitors that each target extends."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rrfunc.codegen.builder import Builder, Value, element_type
+from rrfunc.codegen.elements import emit_element
+from rrfunc.codegen.indices import Indices, signed_bits
+from rrfunc.codegen.manifest import KernelArgument
+from rrfunc.codegen.registers import Registers
+from rrfunc.codegen.uses import Uses
+from rrfunc.dispatch import Visitor
+from rrfunc.errors import GraphError
+from rrfunc.ir.addresses import Addresses
+from rrfunc.ir.dimensions import LDS, FreeAxis, ThreadTile
+from rrfunc.ir.expressions import TRUE, Argument, AtLaunch, Coordinate, DataFlowTag, Expr
+from rrfunc.ir.graph import KernelGraph, Program
+from rrfunc.ir.ranges import value_range
+from rrfunc.numerics.dtypes import DataType, i32, i64, u32, u64
+
+emit_operation = Visitor[None]("the code generator", arity=2)
+"""(operation, target, statement, function)"""
+hardware_index = Visitor[Value]("hardware_index", arity=2)
+"""(free axis, target, function) -> its index as an i32"""
+wave_value = Visitor[Value]("wave_value")
+"""(target, an i32 on which a wave's lanes agree, function) -> the same, known to the back end as uniform"""
+module_text = Visitor[str]("module_text")
+"""(target, function) -> the whole module"""
+
+GLOBAL_POINTER, LDS_POINTER = "ptr addrspace(1)", "ptr addrspace(3)"
+
+
+class Function:
+    def __init__(self, graph: KernelGraph, symbol: str) -> None:
+        self.graph = graph
+        self.symbol = symbol
+        self.builder = Builder()
+        self.registers = Registers(self.builder, graph.coordinates)
+        self.index = Indices(self.builder, self._scalar, lambda expr: self.element(expr, 1))
+        self.addresses = Addresses(graph)
+        self.uses = Uses(graph)
+        self.last_private_access: type | None = None
+        self.coordinates: dict[int, Value] = {}
+        self.arguments: dict[str | Expr, tuple[KernelArgument, Value]] = {}
+        buffers = [node for node in graph.coordinates.nodes.values() if isinstance(node, LDS)]
+        self.lds_bytes = max((n.offset + n.size * n.buffers for n in buffers if n.offset is not None), default=0)
+        for parameter in graph.parameters:
+            if parameter.by_value:
+                self._declare(parameter.name, parameter.dtype, element_type(parameter.dtype))
+            else:
+                self._declare(parameter.name, u64, GLOBAL_POINTER)
+
+    def _declare(self, source: str | Expr, dtype: DataType, llvm_type: str) -> Value:
+        size, offset = max(dtype.bits // 8, 1), 0
+        if self.arguments:
+            last = next(reversed(self.arguments.values()))[0]
+            offset = -(-(last.offset + max(last.dtype.bits // 8, 1)) // size) * size
+        value = Value(f"%a{len(self.arguments)}", llvm_type)
+        self.arguments[source] = KernelArgument(source, dtype, offset), value
+        return value
+
+    def parameter(self, name: str | None) -> Value:
+        if name is None or name not in self.arguments:
+            raise GraphError(f"the kernel has no parameter {name!r}")
+        return self.arguments[name][1]
+
+    def emit(self, block: Program) -> None:
+        for each in block:
+            each = self.addresses.resolve(each)
+            emit_operation(each.operation, self.graph.target, each, self)
+
+    def once(self, key: Any, make: Callable[[], Value]) -> Value:
+        """What `make` emits, or what it emitted earlier for this key if that is still in reach."""
+        if key not in self.index.known:
+            self.index.known[key] = make()
+        return self.index.known[key]
+
+    def _scalar(self, leaf: Expr) -> Value:
+        if isinstance(leaf, DataFlowTag):
+            return self.registers.elements(leaf.tag, (leaf.slot,))
+        if isinstance(leaf, Coordinate):
+            if leaf.tag in self.coordinates:
+                return self.coordinates[leaf.tag]
+            axis = self.graph.coordinates.node(leaf.tag, FreeAxis)
+            return self.once(leaf.tag, lambda: hardware_index(axis, self.graph.target, self))
+        assert isinstance(leaf, Argument | AtLaunch)
+        if leaf not in self.arguments:
+            low, high = value_range(leaf)
+            dtype = u32 if low >= 0 and high < 1 << 32 else i32 if signed_bits(leaf) == 32 else i64
+            self._declare(leaf, dtype, element_type(dtype))
+        return self.arguments[leaf][1]
+
+    def element(self, expr: Expr, width: int, first: int = 0) -> Value:
+        """`width` elements of an `Assign`'s expression, from element `first` on."""
+
+        def leaf(expr: Expr, packed: bool = False) -> Value:
+            if not isinstance(expr, DataFlowTag):
+                return self.builder.shuffle(self.index(expr, 64), [0] * width)
+            slots: range | list[int] = [expr.slot] * width
+            if expr.step and isinstance(self.registers.node(expr.tag), ThreadTile):
+                slots = range(expr.slot + first * expr.step, expr.slot + (first + width) * expr.step, expr.step)
+            return (self.registers.words if packed else self.registers.elements)(expr.tag, slots)
+
+        return emit_element(self.builder, self.graph.target, expr, width, leaf)
+
+    def where(self, mask: Expr, emit: Callable[[], Value | None]) -> Value | None:
+        """Run what `emit` emits in the lanes that the mask admits. Its result is zero in the others."""
+        if mask is TRUE:
+            return emit()
+        builder = self.builder
+        condition, inside, after = self.index(mask, 1), builder.fresh("masked"), builder.fresh("unmasked")
+        before, known = builder.block, self.index.known.copy()
+        builder.do(f"br {condition}, label %{inside}, label %{after}")
+        builder.begin(inside)
+        value, inside = emit(), builder.block
+        builder.do(f"br label %{after}")
+        builder.begin(after)
+        self.index.known = known
+        if value is None:
+            return None
+        phi = f"phi {value.type} [{value.name}, %{inside}], [zeroinitializer, %{before}]"
+        return builder.emit(phi, value.element, value.width)

@@ -1,0 +1,150 @@
+"""Turns the K loop into a pipeline, in which each trip fetches for later ones."""
+
+from collections.abc import Iterable, Sequence
+
+from attrs import evolve
+
+from rrfunc.ir.dimensions import LDS, ThreadTile
+from rrfunc.ir.edges import Duplicate
+from rrfunc.ir.editor import Editor
+from rrfunc.ir.expressions import ZERO, Conditional, DataFlowTag, Expr, Maximum, literal
+from rrfunc.ir.graph import KernelGraph, Statement, statement
+from rrfunc.ir.operations import Access, Assign, ForLoopOp, LDSAccess, LoadGlobal
+from rrfunc.ir.reindex import Reindexer
+from rrfunc.ir.simplify import conjunction, conjuncts, is_uniform, simplify
+from rrfunc.ir.traversal import leaves
+from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.grid import rewrite_k_loops
+from rrfunc.passes.support.loop_body import LDS_LATENCY, LoopBody, can_reorder
+from rrfunc.passes.support.vectors import parts_of, with_parts
+
+
+@declare_pass(
+    needs=("split_accesses",),
+    precedes=("add_prefetch", "interleave", "unroll_loops", "narrow_edges", "allocate_lds"),
+    reorders_sums=True,
+)
+def add_prefetch(graph: KernelGraph) -> KernelGraph:
+    """Trip i reads the rest of its own fragments, refills the buffer, and reads the first fragments of trip i + 1.
+
+    A last tile that may be ragged is taken first, before the loop, so that the loop loads only whole ones.
+    """
+    editor = Editor(graph)
+    return rewrite_k_loops(editor, lambda loop: _Pipeliner(editor, loop).run() if can_reorder(loop.body) else [loop])
+
+
+class _Pipeliner:
+    def __init__(self, editor: Editor, loop: Statement) -> None:
+        assert isinstance(loop.operation, ForLoopOp)
+        self._editor = editor
+        self._loop = loop
+        self._trips = loop.operation.stop
+        self._counter = editor.coordinate(loop.links["COORDINATE"])
+        self._stages = editor.graph.schedule.stages or 1
+        self._parts = LoopBody(editor.graph, loop.body)
+        loads = [part for each in loop.body for part in parts_of(each) if isinstance(part, LoadGlobal)]
+        masks = dict.fromkeys(load.mask for load in loads)
+        self._whole_masks = {
+            mask: conjunction(term for term in conjuncts(mask) if self._counter not in leaves(term)) for mask in masks
+        }
+        self._is_ragged = any(
+            self._counter in leaves(term) and not is_uniform(term) for mask in masks for term in conjuncts(mask)
+        )
+        self._duplicates: dict[int, int] = {}
+
+    def run(self) -> list[Statement]:
+        editor, parts, body, counter = self._editor, self._parts, self._loop.body, self._counter
+        for lds in {body[i].links["LDS"] for i in parts.reads}:
+            editor.nodes[lds] = evolve(editor.node(lds, LDS), buffers=self._stages)
+        if not editor.graph.schedule.prefetch:
+            return [self._loop._replace(body=tuple(self._in_buffer(each, counter) for each in body))]
+        ahead = max(self._stages - 1, 1)
+        early = self._early_reads()
+        carried = parts.in_order_of_use(i for i in parts.register_loads if self._is_prefetched(body[i]))
+
+        before = []
+        for trip in range(self._stages + 1):
+            before += self._for_trip(parts.copies * (trip < self._stages), literal(trip))
+            before += self._for_trip(parts.staged_loads * (trip <= ahead), literal(trip))
+            before += self._for_trip(carried * (trip == 0), ZERO)
+            before += self._for_trip(parts.stores * (trip < ahead), literal(trip))
+        before += self._for_trip(early, ZERO)
+
+        moved = {*parts.copies, *parts.staged_loads, *parts.stores, *early, *carried}
+        own = [i for i in range(len(body)) if i not in moved]
+        fetches = {*parts.reads, *parts.register_loads}
+        trip_body = [
+            *self._for_trip([i for i in own if i in fetches], counter),
+            *map(self._into_duplicate, self._for_trip(carried, counter + 1)),
+            *self._for_trip(parts.copies, counter + self._stages),
+            *self._for_trip(parts.stores, counter + ahead),
+            *self._for_trip(parts.staged_loads, counter + ahead + 1),
+            *map(self._into_duplicate, self._for_trip(early, counter + 1)),
+            *(body[i] for i in own if i not in fetches),
+            *self._hand_over([body[i] for i in carried + early]),
+        ]
+        return [*before, self._loop._replace(body=tuple(trip_body))]
+
+    def _is_prefetched(self, load: Statement) -> bool:
+        is_scale = self._editor.node(load.links["TILE"], ThreadTile).operand.startswith("scale")
+        if is_scale:
+            return bool(self._editor.graph.schedule.prefetch_scale)
+        return sum(map(self._parts.registers, self._parts.register_loads)) <= self._parts.register_budget
+
+    def _early_reads(self) -> list[int]:
+        """The fewest that keep the multiplies fed until all the other reads are done."""
+        parts = self._parts
+        reads = parts.in_order_of_use(parts.reads)
+        remaining, registers = sum(map(parts.read_cycles, reads)), 0
+        for count, i in enumerate(reads):
+            registers += parts.registers(i)
+            in_time = parts.first_use.get(i, 0) * parts.multiply_cycles >= remaining + LDS_LATENCY
+            if in_time or registers > 0.55 * parts.register_budget:
+                return reads[:count]
+            remaining -= parts.read_cycles(i)
+        return reads
+
+    def _for_trip(self, places: Iterable[int], trip: Expr) -> list[Statement]:
+        """These statements as they are for another trip."""
+        trip, last = simplify(trip), simplify(Maximum(self._trips - 1, ZERO))
+        is_whole = trip not in (ZERO, self._counter)
+        if not self._is_ragged:
+            tile = trip
+        elif is_whole:
+            tile = trip - 1
+        else:
+            tile = Conditional(trip < 1, last, Maximum(trip - 1, ZERO))
+        renamed = Reindexer(values={self._counter: simplify(tile)})
+        exists = simplify(trip < self._trips)
+
+        def moved(access: Access) -> Access:
+            if isinstance(access, LDSAccess):
+                return evolve(access, buffer=buffer)
+            if is_whole:
+                return evolve(access, at=renamed.node(access.at), mask=conjunction([whole(access), exists]))
+            return renamed.node(access)
+
+        def whole(access: Access) -> Expr:
+            return self._whole_masks[access.mask]
+
+        buffer = simplify(trip % self._stages)
+        return [with_parts(self._loop.body[i], moved) for i in places]
+
+    def _in_buffer(self, each: Statement, trip: Expr) -> Statement:
+        buffer = simplify(trip % self._stages)
+        return with_parts(each, lambda part: evolve(part, buffer=buffer) if isinstance(part, LDSAccess) else part)
+
+    def _into_duplicate(self, load: Statement) -> Statement:
+        """The multiplies of this trip may still need the slots that it would write."""
+        tile = load.links["TILE"]
+        if tile not in self._duplicates:
+            self._duplicates[tile] = self._editor.add(self._editor.node(tile, ThreadTile))
+            self._editor.add(Duplicate((self._duplicates[tile],), (tile,)))
+        return load._replace(links=load.links.set("TILE", self._duplicates[tile]))
+
+    def _hand_over(self, loads: Sequence[Statement]) -> Iterable[Statement]:
+        for load in loads:
+            assert isinstance(load.operation, Access)
+            tile, slots = load.links["TILE"], load.operation.slots
+            source = DataFlowTag(self._duplicates[tile], self._editor.node(tile, ThreadTile).dtype, slots[0])
+            yield statement(Assign(source, slots[0], len(slots)), DEST=tile)

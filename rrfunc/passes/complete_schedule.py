@@ -1,0 +1,51 @@
+"""Chooses what the user's schedule leaves open, and refuses what cannot be honoured."""
+
+from collections.abc import Iterator
+
+from attrs import evolve
+
+from rrfunc.errors import ScheduleError
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.schedule import Schedule
+from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.choices import Chooser
+from rrfunc.passes.support.products import products
+from rrfunc.passes.support.tensors import LOADS, STORES, views
+from rrfunc.passes.support.tiling import WIDE_BITS
+
+_ELEMENTWISE_LANES = 256
+
+
+@declare_pass(precedes=("lower_tiles",), idempotent=True)
+def complete_schedule(graph: KernelGraph) -> KernelGraph:
+    return evolve(graph, schedule=next(candidates(graph)))
+
+
+def candidates(graph: KernelGraph) -> Iterator[Schedule]:
+    """The complete schedules that agree with the graph's and fit its target, best first by a quick estimate."""
+    found, given = products(graph), graph.schedule
+    if not found:
+        yield _elementwise(graph)
+        return
+    chooser = Chooser(graph, found, given)
+    choices = chooser.choices()
+    if not choices:
+        free = Chooser(graph, found, Schedule(problem=given.problem, batch=given.batch))
+        advice = [f"; Schedule(tile={c.tile}, waves={c.waves}, stages={c.stages}) fits" for c in free.choices()[:1]]
+        raise ScheduleError(f"{chooser.refusal}{''.join(advice)}")
+    yield from map(chooser.schedule, choices)
+
+
+def _elementwise(graph: KernelGraph) -> Schedule:
+    """Enough elements for each lane that even the narrowest tensor is moved 16 bytes at a time, where it can be."""
+    given, target = graph.schedule, graph.target
+    tensors = [view for view in views(graph, LOADS + STORES) if view.user.parameter is not None]
+    widths = [
+        (WIDE_BITS if view.aligned_bits >= 8 * target.global_align else view.aligned_bits) // view.user.bits
+        for view in tensors
+    ]
+    waves = given.waves or (_ELEMENTWISE_LANES // target.wave_size, 1)
+    if (lanes := waves[0] * waves[1] * target.wave_size) > 1024:
+        raise ScheduleError(f"{waves} waves are {lanes} lanes, and a workgroup has at most 1024")
+    vector = 1 << (min(max(widths, default=1), 16) or 1).bit_length() - 1
+    return evolve(given, waves=waves, vector=given.vector or vector)

@@ -1,0 +1,123 @@
+"""Cuts products into tiles for workgroups, waves and lanes."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import mul
+
+from rrfunc.errors import GraphError
+from rrfunc.ir.dimensions import VGPR, MacroTileNumber
+from rrfunc.ir.editor import Editor
+from rrfunc.ir.effects import effects
+from rrfunc.ir.expressions import Expr, Minimum, ceil_divide, literal
+from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
+from rrfunc.ir.operations import Assign
+from rrfunc.ir.simplify import simplify
+from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.chains import Chain
+from rrfunc.passes.support.grid import ALONG_M, ALONG_N, BATCH, IN_MATRIX, MOST_TILES, Grid, set_coordinates
+from rrfunc.passes.support.k_loop import KLoop
+from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, split_off_scalars
+from rrfunc.passes.support.products import Product, needs_decoding, products
+from rrfunc.passes.support.results import Results, results_for
+from rrfunc.passes.support.tensors import LOADS, STORES, output_view, views
+from rrfunc.passes.support.tiling import tiling_of
+
+
+@declare_pass(needs=("complete_schedule",), reorders_sums=True, idempotent=True)
+def lower_tiles(graph: KernelGraph) -> KernelGraph:
+    """Give each workgroup one tile of the output: a K loop for each product, then the element-wise work.
+
+    Every lane loads its own fragments from global memory. Later passes find better ways.
+    """
+    found = products(graph)
+    if not found:
+        return graph
+    editor, output = Editor(graph), output_view(graph)
+    tilings = [tiling_of(graph.target, graph.schedule, product) for product in found]
+    for product, tiling in zip(found, tilings, strict=True):
+        if any(needs_decoding(each, tiling.instruction, not i) for i, each in enumerate(product.in_instruction_order)):
+            raise GraphError(f"{graph.target} cannot multiply these operands; put decode_operands before lower_tiles")
+    tiling = tilings[0]
+    matrix = [simplify(ceil_divide(size, tile)) for size, tile in zip(output.sizes[-2:], tiling.tile, strict=False)]
+    counts = [*output.sizes[:-2], *matrix]
+    grid = Grid(editor, reduce(mul, counts), tiling.waves[0] * tiling.waves[1], tiling.instruction.lanes)
+    numbers, values = _tile_numbers(editor, grid.flat, counts)
+    results = results_for(editor, tiling, min(view.user.bits for view in views(graph, STORES)))
+    loops = [KLoop(editor, product, each, results, numbers) for product, each in zip(found, tilings, strict=True)]
+    body = [each for loop in loops for each in loop.statements()]
+    scalars, rest = split_off_scalars(graph)
+    accumulators = {p.statement.links["DEST"]: loop.accumulator for p, loop in zip(found, loops, strict=True)}
+    body += _epilogue(editor, _after_products(rest, found), results, accumulators, numbers)
+    drop_tensor_level(editor)
+    return grid.finish(scalars, set_coordinates(values, body))
+
+
+def _tile_numbers(editor: Editor, flat: int, counts: Sequence[Expr]) -> tuple[list[int], list[tuple[int, Expr]]]:
+    """A tile number for each axis of the output, and the values to set, in order."""
+    *batch, rows, columns = counts
+
+    def number(size: Expr, dim: int) -> int:
+        return editor.add(MacroTileNumber(simplify(Minimum(size, literal(MOST_TILES))), dim))
+
+    numbers = [number(size, dim) for dim, size in enumerate(batch, BATCH)]
+    numbers += [number(rows, ALONG_M), number(columns, ALONG_N)]
+    in_matrix, values = number(rows * columns, IN_MATRIX), []
+    rest: Expr = editor.coordinate(flat)
+    for tag, size in [(in_matrix, rows * columns), *zip(numbers[-3::-1], batch[::-1], strict=True)]:
+        is_outermost = len(values) == len(batch)
+        values.append((tag, rest if is_outermost else rest % size))
+        rest //= size
+    place = editor.coordinate(in_matrix)
+    return numbers, [*values, (numbers[-2], place // columns), (numbers[-1], place % columns)]
+
+
+def _after_products(program: Program, found: Sequence[Product]) -> Program:
+    """The program without its products, and without what only they use."""
+    feeding = {
+        each.tag
+        for product in found
+        for operand in product.operands
+        for each in (*operand.steps, *(view.statement for view in (operand.data, operand.scales) if view))
+    }
+    contractions = {product.statement.tag for product in found}
+    kept, needed = [], set()
+    for each in reversed(program):
+        if each.tag not in contractions and (each.tag not in feeding or effects(each).writes[0][0] in needed):
+            kept.append(each)
+            needed |= {tag for inner in walk([each]) for tag, _ in effects(inner).reads}
+    return tuple(reversed(kept))
+
+
+def _epilogue(
+    editor: Editor, program: Program, results: Results, accumulators: dict[int, int], numbers: Sequence[int]
+) -> list[Statement]:
+    """The element-wise work in batches that fit the registers, each batch's loads being issued a batch early."""
+    slots = results.tiling.result_slots
+
+    def position(chain: Chain, element: int) -> list[list[int]]:
+        matrix = zip(numbers[-2:], results.position(chain, element), strict=True)
+        return [[number] for number in numbers[:-2]] + [[number, *digits] for number, digits in matrix]
+
+    lowering = LaneLowering(editor, slots, position, str(editor.graph.schedule.store).endswith("Buffer"))
+    lowering.tiles = {tag: results.moved_tile(accumulator) for tag, accumulator in accumulators.items()}
+    if all(_is_independent(editor, each) for each in program):
+        loads = [each for each in program if isinstance(each.operation, LOADS)]
+        rest = [each for each in program if not isinstance(each.operation, LOADS)]
+        size = results.batch_slots(min(32, slots // 2) // max(len(loads), 1))
+    else:
+        loads, rest, size = [], list(program), slots
+    batches = [range(first, first + size) for first in range(0, slots, size)]
+    body = list(lowering.lower(loads, batches[0]))
+    for batch, following in zip(batches, [*batches[1:], None], strict=True):
+        body += lowering.lower(loads, following) if following else ()
+        for tag, accumulator in accumulators.items():
+            body += results.move(accumulator, lowering.tiles[tag], batch)
+        body += lowering.lower(rest, batch)
+    return body
+
+
+def _is_independent(editor: Editor, each: Statement) -> bool:
+    """Whether it can be done for one batch of elements after another."""
+    if isinstance(each.operation, Assign):
+        return not isinstance(editor.nodes[each.links["DEST"]], VGPR)
+    return isinstance(each.operation, LOADS + STORES)

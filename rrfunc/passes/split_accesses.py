@@ -1,0 +1,80 @@
+"""Cuts each access into the widest pieces that one instruction can move."""
+
+from math import gcd
+
+from rrfunc.ir.dimensions import LDS, Storage, User
+from rrfunc.ir.editor import Editor
+from rrfunc.ir.expressions import Coordinate, DataFlowTag
+from rrfunc.ir.graph import KernelGraph, Statement, statement, transform, walk
+from rrfunc.ir.indexing import direction_of, index_of
+from rrfunc.ir.operations import Access, Assign, GlobalAccess, LoadGlobal, LoadLDSTile
+from rrfunc.ir.polynomial import common_factor
+from rrfunc.ir.traversal import leaves
+from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.grid import is_k_loop
+from rrfunc.passes.support.tiling import wide_elements
+from rrfunc.passes.support.vectors import cutting_terms, pieces, stride_within
+
+
+@declare_pass(needs=("mask_edges",), precedes=("split_accesses",))
+def split_accesses(graph: KernelGraph) -> KernelGraph:
+    """A piece's elements are neighbours in memory and aligned well enough, as the simplifier can prove.
+
+    A load that gives neighbouring elements one value loads it once.
+    """
+    editor = Editor(graph)
+    counters = {each.links["COORDINATE"] for each in walk(graph.program) if is_k_loop(each)}
+    widths: dict[object, tuple[int, bool]] = {}
+
+    def split(each: Statement) -> list[Statement]:
+        access = each.operation
+        if not isinstance(access, Access) or (isinstance(access, LoadLDSTile) and access.transposed):
+            return [each]
+        key = each.links, type(access), access.mask, gcd(len(access.slots), access.first)
+        if key not in widths:
+            widths[key] = _width(editor, each, access, counters)
+        width, repeats = widths[key]
+        if not repeats:
+            return pieces(each, width)
+        tile, dtype = each.links["TILE"], editor.node(each.links["TILE"], Storage).dtype
+        return [
+            new
+            for i, slot in list(enumerate(access.slots))[::width]
+            for new in (
+                each.with_fields(slots=(slot,), first=access.first + i),
+                statement(Assign(DataFlowTag(tile, dtype, slot, 0), slot + 1, width - 1), DEST=tile),
+            )
+        ]
+
+    return graph.with_program(transform(graph.program, split))
+
+
+def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) -> tuple[int, bool]:
+    """The elements in a piece, and whether they are all the same one."""
+    is_global = isinstance(access, GlobalAccess)
+    memory, element = each.links["USER" if is_global else "LDS"], editor.coordinate(each.links["ELEMENT"])
+    index = index_of(editor.graph.coordinates, memory, direction_of(access))
+    if is_global:
+        user = editor.node(memory, User)
+        bits, unit, most_needed = user.bits, user.bits, 8 * editor.graph.target.global_align
+        base = 0 if user.parameter is None else 8 * user.align
+    else:
+        bits, unit, base, most_needed = editor.node(memory, LDS).dtype.bits, 1, 128, 8
+    width = gcd(len(access.slots), access.first, 16 if is_global and bits == 6 else wide_elements(bits))
+    while width > 1:
+        stride, start = stride_within(index, element, width)
+        aligned, cutting = gcd(base, common_factor(start) * unit), cutting_terms(access.mask, element, width)
+        if stride == 0 and not cutting and isinstance(access, LoadGlobal) and not access.at:
+            return width, True
+        if not base and stride == 1:
+            return width, False
+        # In the K loop a vector may run over the end of a row into padding, which is safe only if it is aligned.
+        overruns = bool(access.at) and any(
+            counters.isdisjoint(leaf.tag for leaf in leaves(term) if isinstance(leaf, Coordinate)) for term in cutting
+        )
+        size = width * bits
+        is_whole = size % 8 == 0 and (not is_global or size != 24)
+        if stride == bits // unit and is_whole and aligned % (size if overruns else min(size, most_needed)) == 0:
+            return width, False
+        width //= 2
+    return 1, False

@@ -1,0 +1,136 @@
+"""A quick estimate of what a schedule costs, good enough to rank schedules without compiling them."""
+
+from collections.abc import Iterator, Sequence
+from math import gcd
+from typing import NamedTuple
+
+from rrfunc.ir.schedule import Schedule
+from rrfunc.passes.support.budget import operand_registers, wave_registers
+from rrfunc.passes.support.products import Operand, Product, needs_decoding
+from rrfunc.passes.support.staging import plan_staging
+from rrfunc.passes.support.tensors import View
+from rrfunc.passes.support.tiling import WIDE_BITS
+from rrfunc.targets import Instruction, Target
+
+_MEMORY_LATENCY, _TRIP_OVERHEAD, _START_UP = 1000, 160, 1600
+_BYTES_PER_CYCLE = 44
+"""What one compute unit can have in flight, over the latency."""
+
+
+class Source(NamedTuple):
+    """A tensor that the K loop reads: its name in the `Schedule`, and how many of K each element covers."""
+
+    name: str
+    side: int
+    view: View
+    block: int
+    along_k: bool
+    aligned_bits: int
+
+    def stored_tile(self, tile: Sequence[int]) -> tuple[int, int]:
+        """The lines of its tile in memory, and their width."""
+        shape = tile[self.side], tile[2] // self.block
+        if (layout := self.view.user.layout) is not None:
+            return layout.stored_shape(*shape)
+        return shape if self.along_k else shape[::-1]
+
+
+def sources(product: Product) -> Iterator[Source]:
+    def source(name: str, operand: Operand, view: View, block: int) -> Source:
+        aligned = view.aligned_bits if view.fast_axis in (-1, -2) else view.user.bits
+        return Source(name, operand.side, view, block, view.fast_axis != operand.row_axis, aligned)
+
+    for operand in product.operands:
+        yield source(operand.name, operand, operand.data, 1)
+        if operand.scales is not None:
+            yield source(f"scale_{operand.name}", operand, operand.scales, operand.block)
+
+
+class Trip(NamedTuple):
+    """One trip of the K loop in one workgroup."""
+
+    cycles: float
+    lds_bytes: int
+    """For one stage."""
+    results: int
+    least_registers: int
+    registers: int
+    """With enough of them to run well."""
+    multiplies: int
+    is_roomy: bool
+
+
+def trip_of(
+    target: Target,
+    product: Product,
+    tensors: Sequence[tuple[Source, str]],
+    instruction: Instruction,
+    tile: tuple[int, int, int],
+    waves: tuple[int, int],
+    given: Schedule,
+) -> Trip:
+    """`tensors` pairs each source with its load path."""
+    count, lanes = waves[0] * waves[1], instruction.lanes
+    rows = tile[0] // waves[0], tile[1] // waves[1]
+    multiplies = rows[0] * rows[1] * tile[2] // (instruction.m * instruction.n * instruction.k)
+    results = rows[0] * rows[1] * instruction.accumulator.bits // (32 * lanes)
+    lds_bytes = held = loads = traffic = fetched = others = 0
+    fragments = [0, 0]
+    for source, path in tensors:
+        bits, (lines, width) = source.view.user.bits, source.stored_tile(tile)
+        own_bits = rows[source.side] * tile[2] // source.block * bits // lanes
+        load_bits = WIDE_BITS if source.aligned_bits >= 8 * target.global_align else max(source.aligned_bits, bits)
+        fragments[source.side] += own_bits // 32
+        fetched += lines * width * bits // 8
+        if "ToLDS" in path:
+            padding = getattr(given, f"pad_{source.name}", None) or (0, 0)
+            plan = plan_staging(target, source.name, path, (lines, width), bits, source.along_k, count * lanes, padding)
+            own_loads = plan.slots * bits // min(load_bits, plan.vector * bits)
+            lds_bytes += plan.size
+            traffic += own_bits * lanes * count // 8 + plan.size * (1 if plan.direct else 2)
+            held += own_loads + (0 if plan.direct else max(own_loads, plan.slots * bits // 32))
+            others += own_bits // (WIDE_BITS if source.block == 1 else 16) + own_loads * (1 if plan.direct else 3)
+        else:
+            own_loads = own_bits // gcd(load_bits if source.along_k else bits, own_bits)
+            held += own_loads + own_bits // 32
+            others += own_loads
+        loads += own_loads * count
+    for i, operand in enumerate(product.in_instruction_order):
+        if needs_decoding(operand, instruction, not i):
+            others += 2 * rows[operand.side] * tile[2] // lanes
+    sharing = -(-count // 4)
+    cycles = max(
+        sharing * max(multiplies * instruction.cycles, 4 * (multiplies + others)),
+        traffic / (4 * target.lds_banks),
+        16 * loads,
+        fetched / _BYTES_PER_CYCLE,
+    )
+    in_use = min(fragments) * instruction.k // tile[2]
+    is_roomy = held + min(sum(fragments), 2 * in_use + 32) <= operand_registers(target, count, results)
+    return Trip(
+        cycles, lds_bytes, results, results + in_use + 8, results + held + sum(fragments) + 24, multiplies, is_roomy
+    )
+
+
+def residents(target: Target, trip: Trip, waves: int, stages: int) -> int:
+    """How many workgroups a compute unit holds at once."""
+    by_registers = target.registers // min(trip.registers, wave_registers(target, waves)) * 4 // waves
+    return max(min(target.lds_bytes // max(trip.lds_bytes * stages, 1), by_registers, 32 // waves), 1)
+
+
+def launch_cycles(
+    target: Target, trip: Trip, waves: int, stages: int, tiles: int, trips: int, workers: int | None
+) -> float:
+    """With `workers`, under Stream-K."""
+    per_unit = -(-(workers or tiles) // target.compute_units)
+    together = min(residents(target, trip, waves, stages), per_unit)
+    result_cycles = trip.results * waves * target.wave_size * 4 / _BYTES_PER_CYCLE
+    alone = max(trip.cycles + _TRIP_OVERHEAD, (_MEMORY_LATENCY + trip.cycles / 4) / max(stages - 0.4, 1))
+    each_trip = max(together * trip.cycles, alone)
+    finish = _START_UP + together * result_cycles / 2
+    if workers is None:
+        return -(-per_unit // together) * (trips * each_trip + finish)
+    share = -(-tiles * trips // workers)
+    parts, segments = -(-trips // max(share, 1)) + 1, -(-share // max(trips, 1)) + 1
+    fix_up = 3 * _MEMORY_LATENCY + parts * max(result_cycles, _MEMORY_LATENCY * trip.results / 64) + 2 * result_cycles
+    return -(-per_unit // together) * (share * each_trip + segments * finish + fix_up)
