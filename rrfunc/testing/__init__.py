@@ -1,0 +1,40 @@
+"""Property tests for passes: the laws that a pass must obey, strategies to try them on, and a search for the guilty."""
+
+from importlib.util import find_spec
+
+from rrfunc.errors import Error
+
+if find_spec("hypothesis") is None:
+    raise Error("rrfunc.testing needs hypothesis; install it with: pip install 'rrfunc[testing]'")
+
+from rrfunc.testing.blame import Verdict, find_guilty_pass
+from rrfunc.testing.comparison import assert_same_bits
+from rrfunc.testing.examples import Case, cases, commands, graphs, inputs
+from rrfunc.testing.formulas import expressions, indices
+from rrfunc.testing.functions import Computation, computations, elementwise, products
+from rrfunc.testing.laws import BrokenLaw, Tally, check_laws, check_pass
+from rrfunc.testing.renumbering import renumber
+from rrfunc.testing.scheduling import schedules
+
+__all__ = [
+    "BrokenLaw",
+    "Case",
+    "Computation",
+    "Tally",
+    "Verdict",
+    "assert_same_bits",
+    "cases",
+    "check_laws",
+    "check_pass",
+    "commands",
+    "computations",
+    "elementwise",
+    "expressions",
+    "find_guilty_pass",
+    "graphs",
+    "indices",
+    "inputs",
+    "products",
+    "renumber",
+    "schedules",
+]

@@ -1,0 +1,166 @@
+"""Strategies for whole examples: a command, a target, a schedule and arguments."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+from attrs import frozen
+from hypothesis import reject
+from hypothesis import strategies as st
+
+from rrfunc.binding.indices import Indices
+from rrfunc.errors import ScheduleError
+from rrfunc.frontend import Command, Scalar, ScaledTensor, Tensor, translate
+from rrfunc.ir.expressions import Argument, Equal
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.schedule import Schedule
+from rrfunc.numerics.block_scaled import BlockScaled
+from rrfunc.numerics.views import Shape
+from rrfunc.passes.default import default_pipeline
+from rrfunc.passes.pipeline import Pipeline, Which
+from rrfunc.targets import TARGETS, Target
+from rrfunc.testing.arguments import make_arguments
+from rrfunc.testing.functions import Computation, computations, scales_shape
+from rrfunc.testing.scheduling import schedules
+
+_SEEDS = st.integers(0, 255)
+_ELEMENTS_SHOWN = 16
+_ANY_TARGET = "gfx950"
+
+
+@frozen(slots=False, repr=False)
+class Case:
+    """It prints as the code that makes its graph."""
+
+    computation: Computation
+    target: str
+    schedule: Schedule
+    seed: int
+
+    @property
+    def command(self) -> Command:
+        return self.computation.command
+
+    @cached_property
+    def graph(self) -> KernelGraph:
+        """As it is translated, before any pass."""
+        return translate(self.command, self.target, self.schedule)
+
+    @cached_property
+    def inputs(self) -> tuple[Any, ...]:
+        """Exactly summable: small whole numbers, and scales that are powers of two."""
+        return self._arguments(exact=True)
+
+    @cached_property
+    def rough_inputs(self) -> tuple[Any, ...]:
+        """Real numbers and integers of any size, with zeros of both signs, infinities and NaNs."""
+        return self._arguments(exact=False)
+
+    @property
+    def expected(self) -> Any:
+        """What NumPy computes from `inputs`."""
+        return self.computation.expected(*self.inputs)
+
+    def _arguments(self, exact: bool) -> tuple[Any, ...]:
+        shapes: dict[str, Shape] = {}
+        for each in self.graph.parameters:
+            if each.role == "input":
+                spec, shape = self.computation.specs[each.position], self.computation.shapes[each.position]
+                is_scales = isinstance(spec, ScaledTensor) and each.part == "scales"
+                shapes[each.name] = scales_shape(shape, spec.axis, spec.block) if is_scales else shape  # type: ignore[union-attr]
+        return make_arguments(self.graph, shapes, self.computation.specs, self.seed, exact=exact)
+
+    def __repr__(self) -> str:
+        specs = "".join(
+            f"    {_spec_text(spec)},{f'  # of shape {shape}' * bool(shape)}\n"
+            for spec, shape in zip(self.computation.specs, self.computation.shapes, strict=True)
+        )
+        return (
+            f"{self.computation.source}\ncommand = rr.trace(\n    f,\n{specs})\n"
+            f"graph = rr.translate(command, {self.target!r}, rr.{self.schedule!r})"
+        )
+
+
+def _spec_text(spec: Tensor | Scalar | ScaledTensor) -> str:
+    if isinstance(spec, ScaledTensor):
+        return f"rr.ScaledTensor({_spec_text(spec.data)}, {_spec_text(spec.scales)}, axis={spec.axis})"
+    plain = Scalar(spec.dtype) if isinstance(spec, Scalar) else Tensor(spec.dtype, spec.rank)
+    given = attrs.asdict(spec, recurse=False, filter=lambda field, value: value != getattr(plain, field.name))
+    rank = [] if isinstance(spec, Scalar) else [str(spec.rank)]
+    fields = [f"rr.{spec.dtype}", *rank, *(f"{name}={value!r}" for name, value in given.items())]
+    return f"rr.{type(spec).__name__}({', '.join(fields)})"
+
+
+def describe_arguments(arguments: Sequence[Any]) -> str:
+    def text(value: Any) -> str:
+        small = not isinstance(value, BlockScaled) and getattr(value, "size", _ELEMENTS_SHOWN + 1) <= _ELEMENTS_SHOWN
+        return str(value.tolist()) if small else f"<{value.dtype} of shape {value.shape}>"
+
+    return ", ".join(map(text, arguments))
+
+
+@st.composite
+def cases(
+    draw: st.DrawFn,
+    /,
+    functions: st.SearchStrategy[Computation] | None = None,
+    targets: Sequence[Target | str] | None = None,
+    **fixed: Any,
+) -> Case:
+    """`functions` is `computations()` unless given, and `fixed` are fields that every schedule has."""
+    computation = draw(computations() if functions is None else functions)
+    target = str(draw(st.sampled_from(targets or ["gfx950"] * len(TARGETS) + list(TARGETS))))
+    schedule = draw(schedules(translate(computation.command, target), **fixed))
+    return Case(computation, target, schedule, draw(_SEEDS))
+
+
+def commands() -> st.SearchStrategy[Command]:
+    return computations().map(lambda computation: computation.command)
+
+
+def passes_ahead(before: Which | None, after: Which | None, pipeline: Pipeline | None) -> Pipeline:
+    """Those that bring a translated graph to the stage named."""
+    pipeline = default_pipeline() if pipeline is None else Pipeline([pipeline])
+    if after is not None:
+        return pipeline.until(after)
+    return Pipeline() if before is None else pipeline.before(before)
+
+
+@st.composite
+def graphs(
+    draw: st.DrawFn,
+    before: Which | None = None,
+    after: Which | None = None,
+    pipeline: Pipeline | None = None,
+    examples: st.SearchStrategy[Case] | None = None,
+) -> KernelGraph:
+    """Graphs as they are `before` or `after` a pass of the pipeline, or else just translated."""
+    try:
+        return passes_ahead(before, after, pipeline)(draw(cases() if examples is None else examples).graph)
+    except ScheduleError:
+        reject()
+
+
+@st.composite
+def inputs(draw: st.DrawFn, command: Command, *, exact: bool = True, largest: int = 80) -> tuple[Any, ...]:
+    """Arguments for any command, with sizes up to `largest` that agree as it needs. See `Case` for `exact`."""
+    graph = translate(command, _ANY_TARGET)
+    parameters = [each for each in graph.parameters if each.role == "input"]
+    free = [size for each in parameters for size in each.sizes if isinstance(size, Argument)]
+    equal = [each.condition.operands for each in graph.assumptions if isinstance(each.condition, Equal)]
+    groups = {size: {size} for size in [*free, *(side for pair in equal for side in pair)]}
+    for lhs, rhs in equal:
+        groups.update(dict.fromkeys(joined := groups[lhs] | groups[rhs], joined))
+    values: dict[str, int] = {}
+    # A size that must equal a formula, as a count of blocks must, comes after the sizes that the formula reads.
+    for size in sorted(free, key=lambda size: any(each.operands for each in groups[size])):
+        if size.name not in values:
+            alike = [each for each in groups[size] if isinstance(each, Argument)]
+            step = math.lcm(*(each.multiple for each in alike))
+            known = Indices(list(groups[size].difference(alike)))(values)
+            value = known[0] if known else step * draw(st.integers(1, max(largest // step, 1)))
+            values.update({each.name: value for each in alike})
+    shapes = {each.name: tuple(Indices(each.sizes)(values)) for each in parameters}
+    return make_arguments(graph, shapes, list(command.inputs.values()), draw(_SEEDS), exact=exact)
