@@ -4,6 +4,7 @@ Operations on elements follow NumPy. Both operands of a binary operation have th
 and stand for plain integers: their leaves carry ranges, from which the code generator picks a width.
 """
 
+import math
 import struct
 import threading
 import weakref
@@ -13,7 +14,7 @@ from attrs import frozen
 
 from rrfunc.dispatch import Visitor
 from rrfunc.errors import GraphError
-from rrfunc.numerics.dtypes import DataType, bool_, f16, f32, f64, i64
+from rrfunc.numerics.dtypes import DataType, bf16, bool_, f16, f32, f64, i64
 
 _interned: "weakref.WeakValueDictionary[tuple[Any, ...], Expr]" = weakref.WeakValueDictionary()
 _interning = threading.Lock()
@@ -102,6 +103,8 @@ class Literal(Expr):
             raw = self.bits.to_bytes(-(-self.dtype.bits // 8), "little")
             if self.dtype in _STRUCT_CODES:
                 return struct.unpack(_STRUCT_CODES[self.dtype], raw)[0]
+            if self.dtype is bf16:
+                return struct.unpack("<f", bytes(2) + raw)[0]
             import numpy as np
 
             return float(np.frombuffer(raw, self.dtype.numpy)[0])
@@ -246,8 +249,12 @@ def literal(value: float, dtype: DataType = i64) -> Literal:
     """The constant of type `dtype` nearest to `value`. Integers wrap."""
     if not dtype.is_float:
         return Literal(dtype, int(bool(value)) if dtype is bool_ else int(value) & ((1 << dtype.bits) - 1))
-    if dtype in _STRUCT_CODES and abs(value) <= 65504:  # The usual constants need no NumPy.
+    overflows = math.isfinite(value) and abs(value) > (65504 if dtype is f16 else 3e38)
+    if dtype in _STRUCT_CODES and not overflows:  # The usual constants need no NumPy.
         raw = struct.pack(_STRUCT_CODES[dtype], value)
+    elif dtype is bf16 and not overflows:
+        step = 2.0 ** (max(math.frexp(value)[1] - 1, 1 - bf16.bias) - bf16.mantissa_bits)
+        raw = struct.pack("<f", math.copysign(round(value / step, 0) * step, value))[2:]
     else:
         import numpy as np
 

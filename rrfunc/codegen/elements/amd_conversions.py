@@ -1,0 +1,82 @@
+"""Chooses AMD's instructions for the conversions that they do exactly. Main loops decode operands with these."""
+
+import math
+
+from rrfunc.codegen.elements import minifloats
+from rrfunc.codegen.elements import primitives as p
+from rrfunc.codegen.elements.amd_functions import each_element
+from rrfunc.codegen.elements.amd_packed import Encode, LookUp, RoundPairs, ScaledWiden, Spread, Widen
+from rrfunc.codegen.elements.conversions import as_decoding, conversion, narrowed
+from rrfunc.codegen.elements.primitives import converted, emit, expand, like, times, where
+from rrfunc.ir import expressions as e
+from rrfunc.ir.expressions import Expr, Literal, literal
+from rrfunc.numerics.dtypes import DataType, bf6, bf8, bf16, f16, f32, fp4, fp6, fp8
+from rrfunc.targets import Amd
+
+_OCP_TYPES = (fp8, bf8, fp6, bf6, fp4)
+
+
+class _Median(e.MultiplyAdd):
+    """Of three values, none of them NaN."""
+
+
+emit.register(_Median, Amd)(each_element("fmed3"))
+
+
+@expand.register(e.Convert, Amd)
+def _conversion(expr: e.Convert, target: Amd, width: int) -> Expr:
+    if expr.operand.dtype is f32 and expr.dtype in target.fp8_types:
+        return _encoded(expr.operand, expr.dtype)
+    simpler = _decoded(expr.operand, expr.dtype, target, width) or conversion(expr)
+    return RoundPairs(expr.operand, bf16) if simpler is expr and expr.dtype is bf16 else simpler
+
+
+@expand.register(e.Multiply, Amd)
+def _dequantization(expr: e.Multiply, target: Amd, width: int) -> Expr:
+    return (_has_scaled_conversions(target) and _decoded(expr, expr.dtype, target, width)) or expr
+
+
+def _has_scaled_conversions(target: Amd) -> bool:
+    return target.name == "gfx950"
+
+
+def _encoded(x: Expr, dtype: DataType) -> Expr:
+    """Whether the instruction rounds before it tests for overflow is not documented, so it never has to."""
+    code = minifloats.largest_code(dtype)
+    largest = minifloats.normal_bits(code, dtype)
+    last_in_range = Literal(f32, largest + (1 << (22 - dtype.mantissa_bits)) - code % 2)
+    clamped = _Median(x, Literal(f32, largest | 1 << 31), Literal(f32, largest))
+    outside = like(x, math.nan) if dtype.specials == "fnuz" else x
+    return Encode(where(e.Absolute(x) <= last_in_range, clamped, outside), dtype)
+
+
+def _decoded(x: Expr, dtype: DataType, target: Amd, width: int) -> Expr | None:
+    decoding = as_decoding(x)
+    if decoding is None or dtype not in (f32, f16, bf16):
+        return None
+    codes, scale = decoding
+    if scale is not None and not (isinstance(scale, Literal) or (isinstance(scale, e.DataFlowTag) and not scale.step)):
+        return None
+    source = codes.dtype
+    if source.bits < 8:
+        if not isinstance(codes, e.DataFlowTag) or codes.step != 1 or width * source.bits % 32:
+            return None
+        codes = p.Packed(codes)
+    if source in _OCP_TYPES and _has_scaled_conversions(target):
+        exponent = literal(1, f32) if scale is None else e.Reinterpret(minifloats.code_of(scale) << 23, f32)
+        return ScaledWiden(codes, dtype, exponent)
+    if source is fp4:
+        factor = literal(1, f32) if scale is None else e.Convert(scale, f32)
+        return converted(LookUp(codes, f16 if dtype is f16 and scale is None else bf16, factor), dtype)
+    if scale is not None:
+        return None
+    if source in target.fp8_types and not (source is bf8 and dtype is f16):
+        return Widen(codes, f32) if dtype is f32 else p.Narrow(Widen(codes, f32), dtype)
+    if source in _OCP_TYPES and dtype is not bf16:
+        return converted(times(Spread(codes, f16), 2.0 ** (f16.bias - source.bias)), dtype)
+    return None
+
+
+@expand.register(p.Narrow, Amd)
+def _narrowed(expr: p.Narrow, *_: object) -> Expr:
+    return expr if expr.dtype is f16 else narrowed(expr)

@@ -1,0 +1,41 @@
+"""The functions that AMD's GPUs have instructions for."""
+
+from collections.abc import Callable
+
+from rrfunc.codegen.builder import Builder, Value
+from rrfunc.codegen.elements import primitives as p
+from rrfunc.codegen.elements import transcendentals
+from rrfunc.codegen.elements.arithmetic import next_random_number
+from rrfunc.codegen.elements.primitives import emit, expand
+from rrfunc.ir import expressions as e
+from rrfunc.ir.expressions import Expr
+from rrfunc.numerics.dtypes import f32
+from rrfunc.targets import Amd
+
+_WITH_PRNG = ("gfx950", "gfx1250")
+
+
+def each_element(intrinsic: str) -> Callable[..., Value]:
+    def rule(_: Expr, __: Amd, builder: Builder, *operands: Value) -> Value:
+        columns = ([builder.extract(each, index) for each in operands] for index in range(operands[0].width))
+        return builder.vector([builder.call(f"llvm.amdgcn.{intrinsic}", each[0].element, 1, *each) for each in columns])
+
+    return rule
+
+
+def _unless_f32(expansion: Callable[..., Expr]) -> Callable[..., Expr]:
+    return lambda expr, *_: expr if expr.dtype is f32 else expansion(expr)
+
+
+expand.register(e.Exponential, Amd)(_unless_f32(transcendentals.exponential))
+expand.register((e.Exponential2, p.QuickExponential2), Amd)(_unless_f32(transcendentals.exponential2))
+expand.register(e.Logarithm, Amd)(_unless_f32(transcendentals.logarithm))
+expand.register(p.Reciprocal, Amd)(_unless_f32(transcendentals.reciprocal))
+emit.register(p.QuickExponential2, Amd)(each_element("exp2"))
+emit.register(p.Reciprocal, Amd)(each_element("rcp"))
+emit.register(e.RandomNumber, Amd)(each_element("prng.b32"))
+
+
+@expand.register(e.RandomNumber, Amd)
+def _random_number(expr: e.RandomNumber, target: Amd, _: int) -> Expr:
+    return expr if target.name in _WITH_PRNG else next_random_number(expr)
