@@ -1,6 +1,7 @@
 """Small listings for tests: written out instruction by instruction, or compiled from LLVM IR."""
 
-from functools import cache
+import re
+from functools import cache, partial
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -8,6 +9,13 @@ import numpy as np
 from rrfunc import emulator
 
 TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1201")
+
+# Ways to take one kind of synchronisation out of a listing, each with the error that must follow.
+DELETIONS = {
+    "barriers": (partial(re.sub, r"\ts_barrier.*", ""), "LDS race|before the wait that completes the load into it"),
+    "vmcnt": (partial(re.sub, r"(vmcnt\(|s_wait_loadcnt )\w+", r"\g<1>63"), "before the wait that completes"),
+    "lgkmcnt": (partial(re.sub, r"(lgkmcnt\(|s_wait_dscnt )\w+", r"\g<1>15"), "before the wait|LDS race"),
+}
 
 
 def listing(body, arch="gfx950", threads=64, lds=0, pointers=2):

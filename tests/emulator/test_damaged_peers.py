@@ -6,6 +6,7 @@ import pytest
 
 from rrfunc import emulator
 from rrfunc.errors import EmulatorError
+from tests.emulator.listings import DELETIONS
 from tests.emulator.triton_kernels import CASES, built, gemm_problem, triton_amd
 
 PING_PONG = "f16_256x256x64_gfx942"
@@ -15,23 +16,13 @@ GEMMS = [name for name in CASES if not name.startswith("axpy")]
 @pytest.mark.parametrize(
     "name", [PING_PONG, "f16_128x128x64_gfx950", "mxfp8_256x256x128_gfx950", "f16_128x128x64_gfx1201"]
 )
-@pytest.mark.parametrize(
-    ("pattern", "replacement", "message"),
-    [
-        (r"\ts_barrier.*", "", "LDS race|before the wait that completes the load into it"),
-        (r"vmcnt\(\d+\)|(?<=s_wait_loadcnt )\w+", "63", "before the wait that completes"),
-        (r"lgkmcnt\(\d+\)|(?<=s_wait_dscnt )\w+", "15", "before the wait that completes"),
-    ],
-    ids=["barriers", "vmcnt", "lgkmcnt"],
-)
-def test_deleted_synchronisation_is_caught(name, pattern, replacement, message):
+@pytest.mark.parametrize("deletion", DELETIONS)
+def test_deleted_synchronisation_is_caught(name, deletion):
     grid, arguments, _, _ = gemm_problem(name)
-    damaged = re.sub(
-        pattern, lambda found: re.sub(r"0x\w+|\d+", replacement, found[0]) * bool(replacement), built(name).assembly
-    )
+    damage, message = DELETIONS[deletion]
 
     with pytest.raises(EmulatorError, match=message):
-        emulator.launch(damaged, grid, arguments, built(name).dynamic_lds)
+        emulator.launch(damage(built(name).assembly), grid, arguments, built(name).dynamic_lds)
 
 
 def test_unbalanced_ping_pong_barriers_are_caught():

@@ -67,6 +67,11 @@ class BufferLocator:
     def is_scratch(self, waves: Waves) -> bool:
         return self.gpu.name == "gfx90a" and self.descriptor(waves)[3, 0, 0] == SCRATCH_DESCRIPTOR[3]
 
+    @staticmethod
+    def room(records: Array, offsets: Array, soffset: Array) -> Array:
+        """The bytes in range from each lane's offset on."""
+        return np.asarray(records - soffset - offsets)
+
     def __call__(self, waves: Waves) -> Access:
         offsets, soffset = self.lanes(waves) + self.offset & _WORD, self.soffset(waves)
         if self.is_scratch(waves):
@@ -74,8 +79,9 @@ class BufferLocator:
         low, high, records, flags = self.descriptor(waves).astype(np.int64)
         if waves.twin:
             self._check_descriptor(waves, high, flags)
-        offsets = np.broadcast_to(offsets + soffset, waves.shape)
-        addresses, room = (offsets + ((high & 0xFFFF) << 32 | low))[..., None], records - offsets
+        offsets = np.broadcast_to(offsets, waves.shape)
+        addresses = (offsets + (((high & 0xFFFF) << 32 | low) + soffset))[..., None]
+        room = self.room(records, offsets, soffset)
         if room.min() >= self.size:
             return access_by(waves.active, addresses, self.size)
         if waves.active is not None:

@@ -1,0 +1,63 @@
+"""The checks and the cycle model on rrfunc's own GEMMs."""
+
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+
+import rrfunc as rr
+from rrfunc.emulator.isa.addressing import BufferLocator
+from tests.emulator.listings import DELETIONS, TARGETS
+
+
+@cache
+def gemm(arch, stream_k=None):
+    operands = rr.Tensor(rr.f16, rank=2, align=16), rr.Tensor(rr.f16, rank=2, align=16)
+    schedule = rr.Schedule(tile=(128, 128, 64), stream_k=stream_k, workgroups=stream_k and 5)
+    return rr.compile(rr.trace(lambda a, b: a @ b.T, *operands), arch, schedule=schedule)
+
+
+def check(kernel, m=150, n=136, k=328, **options):
+    a, b = (np.random.default_rng(rows).integers(-3, 4, (rows, k)).astype(np.float16) for rows in (m, n))
+
+    np.testing.assert_array_equal(kernel(a, b, device=rr.Emulator(**options)), a.astype("f4") @ b.astype("f4").T)
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("deletion", DELETIONS)
+def test_deleted_synchronisation_is_caught(arch, deletion):
+    kernel, (damage, message) = gemm(arch), DELETIONS[deletion]
+
+    with pytest.raises(rr.EmulatorError, match=message):
+        check(rr.Kernel(kernel.manifest, kernel.llvm_ir, assembly=damage(kernel.assembly)))
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("counts_soffset", [True, False])
+def test_results_hold_whether_or_not_the_range_check_counts_soffset(arch, counts_soffset, monkeypatch):
+    """AMD's manuals and its emulator disagree, so a kernel must be right under both readings."""
+    if not counts_soffset:
+        monkeypatch.setattr(BufferLocator, "room", staticmethod(lambda records, offsets, soffset: records - offsets))
+
+    check(gemm(arch))
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
+def test_stream_k_in_any_order_of_workgroups(arch):
+    for seed in range(3):
+        check(gemm(arch, "standard"), seed=seed)
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_the_profile_counts_the_work_of_the_product(arch):
+    size, kernel = 8192, gemm(arch)
+    m, n, k = map(int, re.search(r"v_[mw][fm]ma\w+?_(\d+)x(\d+)x(\d+)", kernel.assembly).groups())
+
+    profile = kernel.profile(*np.empty((2, size, size), np.float16))
+
+    assert profile.instructions.mfma * m * n * k == size**3
+    assert profile.bytes_stored == 4 * size**2
+    assert profile.bytes_loaded == pytest.approx(2 * 2 * size**3 / 128, rel=0.05)
+    assert profile.loop.cycles >= profile.loop.matrix_cycles
+    assert 0 < profile.occupancy < profile.loop.occupancy <= 1
