@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from rrfunc.codegen.builder import Value, element_type
-from rrfunc.codegen.function import Function, emit_operation, wave_value
+from rrfunc.codegen.function import Function, after_loop, emit_operation, wave_value
 from rrfunc.codegen.indices import signed_bits
 from rrfunc.errors import GraphError
 from rrfunc.ir import operations as ops
@@ -140,7 +140,7 @@ def _conditional(branch: ops.ConditionalOp, _: Target, statement: Statement, fun
 
 
 @emit_operation.register((ops.ForLoopOp, ops.DoWhileOp), Target)
-def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, _: Target, statement: Statement, function: Function) -> None:
+def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, target: Target, statement: Statement, function: Function) -> None:
     builder, outer = function.builder, function.coordinates
     head, after = builder.fresh("loop"), builder.fresh("endloop")
     counter: list[Value] = []
@@ -151,8 +151,9 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, _: Target, statement: Statement, 
         counter, runs = [start], builder.compare(goes_on, start, stop)
     merge = _Merge(function, statement)
     block, values = entry = merge.values()
-    exits = [entry] if counter else []
-    builder.do(f"br {runs}, label %{head}, label %{after}" if counter else f"br label %{head}")
+    may_skip = isinstance(loop, ops.ForLoopOp) and value_range((loop.stop - loop.start) * loop.step)[0] <= 0
+    exits = [entry] * may_skip
+    builder.do(f"br {runs}, label %{head}, label %{after}" if may_skip else f"br label %{head}")
     carried = merge.placeholders(values + counter)
     merge.enter(head, carried)
     place_of_phis = len(builder.lines)
@@ -178,6 +179,7 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, _: Target, statement: Statement, 
     builder.lines[place_of_phis:place_of_phis] = _phis(carried, ways)
     function.coordinates = outer
     merge.join(after, exits)
+    after_loop(target, merge.fragments, function)
 
 
 @emit_operation.register(ops.Break, Target)

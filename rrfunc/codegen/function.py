@@ -17,6 +17,7 @@ from rrfunc.ir.expressions import TRUE, Argument, AtLaunch, Coordinate, DataFlow
 from rrfunc.ir.graph import KernelGraph, Program
 from rrfunc.ir.ranges import value_range
 from rrfunc.numerics.dtypes import DataType, i32, i64, u32, u64
+from rrfunc.targets import Target
 
 emit_operation = Visitor[None]("the code generator", arity=2)
 """(operation, target, statement, function)"""
@@ -24,6 +25,9 @@ hardware_index = Visitor[Value]("hardware_index", arity=2)
 """(free axis, target, function) -> its index as an i32"""
 wave_value = Visitor[Value]("wave_value")
 """(target, an i32 on which a wave's lanes agree, function) -> the same, known to the back end as uniform"""
+after_loop = Visitor[None]("after_loop")
+"""(target, the (tile, slots) that a loop changed, function)"""
+after_loop.register(Target)(lambda *_: None)
 module_text = Visitor[str]("module_text")
 """(target, function) -> the whole module"""
 

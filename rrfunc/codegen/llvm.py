@@ -10,6 +10,8 @@ from rrfunc.targets import Target, as_target
 OPTIONS = (
     # Without this, each accumulator is carried round the loop element by element, through copies.
     "-amdgpu-codegenprepare-break-large-phis=0",
+    # A loop with two exits would otherwise be rebuilt around flags, with copies of every accumulator.
+    "-structurizecfg-skip-uniform-regions",
     "-amdgpu-atomic-optimizer-strategy=None",
     # LLVM 22 drops a zero extension that follows a sign extension when it folds both into one operand.
     "-amdgpu-sdwa-peephole=0",

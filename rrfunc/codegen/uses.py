@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rrfunc.ir.dimensions import Storage, ThreadTile
 from rrfunc.ir.effects import effects
 from rrfunc.ir.graph import KernelGraph, Program, Statement
+from rrfunc.ir.operations import MatrixMultiply
 
 
 class Use(NamedTuple):
@@ -21,6 +22,7 @@ class Uses:
         nodes = graph.coordinates.nodes
         self._is_tile = {tag: isinstance(node, ThreadTile) for tag, node in nodes.items() if isinstance(node, Storage)}
         self._within: dict[int | None, Use] = {}
+        self.accumulators: set[int] = set()
         self.reads = self._visit(graph.program).reads
 
     def within(self, statement: Statement) -> Use:
@@ -33,6 +35,8 @@ class Uses:
         for each in block:
             reads, writes = effects(each)
             read += [tag for tag, _ in reads]
+            if isinstance(each.operation, MatrixMultiply):
+                self.accumulators.add(each.links["DEST"])
             for tag, slots in writes:
                 if tag in self._is_tile:
                     written[tag].add((slots[0], slots[-1] + 1) if slots and self._is_tile[tag] else (0, 1))

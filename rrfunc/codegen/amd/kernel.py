@@ -1,13 +1,13 @@
 """The kernel's header, and the numbers that the hardware gives each lane."""
 
 from rrfunc.codegen.builder import Value, integer
-from rrfunc.codegen.function import Function, hardware_index, module_text, wave_value
+from rrfunc.codegen.function import Function, after_loop, hardware_index, module_text, wave_value
 from rrfunc.codegen.memory import SCOPES
 from rrfunc.errors import GraphError
-from rrfunc.ir.dimensions import FreeAxis, Lane, Wavefront, Workgroup, Workitem
-from rrfunc.ir.operations import MatrixMultiply
+from rrfunc.ir.dimensions import FreeAxis, Lane, ThreadTile, Wavefront, Workgroup, Workitem
 from rrfunc.targets import Amd, Cdna, Target
 
+_AGPRS = 256
 _UNUSED_INPUTS = (
     *("dispatch-ptr", "dispatch-id", "queue-ptr", "implicitarg-ptr", "lds-kernel-id", "flat-scratch-init"),
     *("workitem-id-y", "workitem-id-z", "workgroup-id-z", "cluster-id-z"),
@@ -21,7 +21,7 @@ def _module(target: Amd, function: Function) -> str:
     attributes = [f'"amdgpu-no-{name}"' for name in unused]
     attributes.append(f'"amdgpu-flat-work-group-size"="{graph.workgroup_size},{graph.workgroup_size}"')
     if isinstance(target, Cdna):
-        attributes.append(f'"amdgpu-agpr-alloc"="{_accumulator_registers(function)}"')
+        attributes.append(f'"amdgpu-agpr-alloc"="{_AGPRS * bool(_tiles_in_agprs(function))}"')
     arguments = ", ".join(str(value) for _, value in function.arguments.values())
     lds = f"@lds = internal addrspace(3) global [{function.lds_bytes} x i8] poison, align 16\n" * bool(
         function.lds_bytes
@@ -34,13 +34,22 @@ def _module(target: Amd, function: Function) -> str:
     )
 
 
-def _accumulator_registers(function: Function) -> int:
-    """With one wave on a SIMD, half the registers can only be accumulators. With more, any can be anything."""
-    graph = function.graph
-    multiplies = (tag for tag, node in graph.control.nodes.items() if type(node) is MatrixMultiply)
-    tiles = [function.registers.node(tile) for tile in {graph.mapper[tag]["DEST"] for tag in multiplies}]
-    results = sum(getattr(tile, "slots", 0) * tile.dtype.bits // 32 for tile in tiles)
-    return 256 if results and graph.workgroup_size <= 256 else 0
+def _tiles_in_agprs(function: Function) -> set[int]:
+    """The accumulators, if they are too many to share the 256 ordinary registers and a wave has more."""
+    tiles = {tag: function.graph.coordinates.node(tag, ThreadTile) for tag in function.uses.accumulators}
+    results = sum(tile.slots * tile.dtype.bits // 32 for tile in tiles.values())
+    return set(tiles) if results > 128 and function.graph.workgroup_size <= 256 else set()
+
+
+@after_loop.register(Cdna)
+def _keep_in_agprs(_: Cdna, fragments: list[tuple[int, range]], function: Function) -> None:
+    """Left to itself, LLVM moves every accumulator to an ordinary register at the loop's exit, and spills."""
+    kept, registers, room = _tiles_in_agprs(function), function.registers, _AGPRS
+    for tile, slots in fragments:
+        if tile in kept and (room := room - len(slots) * registers.node(tile).dtype.bits // 32) >= 0:
+            value = registers.elements(tile, slots)
+            pinned = function.builder.emit(f'call {value.type} asm "", "=a,0"({value})', value.element, value.width)
+            registers.write(tile, slots.start, len(slots), pinned)
 
 
 def _workitem(function: Function) -> Value:

@@ -58,6 +58,9 @@ class Trip(NamedTuple):
     """With enough of them to run well."""
     multiplies: int
     is_roomy: bool
+    fetch_cycles: float
+    """From the first of a trip's loads to the arrival of the last."""
+    is_direct: bool
 
 
 def trip_of(
@@ -107,8 +110,10 @@ def trip_of(
     )
     in_use = min(fragments) * instruction.k // tile[2]
     is_roomy = held + min(sum(fragments), 2 * in_use + 32) <= operand_registers(target, count, results)
+    least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
+    is_direct = all(path == "BufferToLDS" for source, path in tensors if source.block == 1)
     return Trip(
-        cycles, lds_bytes, results, results + in_use + 8, results + held + sum(fragments) + 24, multiplies, is_roomy
+        cycles, lds_bytes, results, least, wanted, multiplies, is_roomy, _MEMORY_LATENCY + 16 * loads, is_direct
     )
 
 
@@ -125,7 +130,9 @@ def launch_cycles(
     per_unit = -(-(workers or tiles) // target.compute_units)
     together = min(residents(target, trip, waves, stages), per_unit)
     result_cycles = trip.results * waves * target.wave_size * 4 / _BYTES_PER_CYCLE
-    alone = max(trip.cycles + _TRIP_OVERHEAD, (_MEMORY_LATENCY + trip.cycles / 4) / max(stages - 0.4, 1))
+    # A direct load can start once its buffer has been read, and one through registers only a trip ahead.
+    fetching = trip.fetch_cycles / (stages - 0.45) if trip.is_direct else _MEMORY_LATENCY
+    alone = max(trip.cycles + _TRIP_OVERHEAD, fetching)
     each_trip = max(together * trip.cycles, alone)
     finish = _START_UP + together * result_cycles / 2
     if workers is None:

@@ -15,7 +15,7 @@ from rrfunc.ir.dimensions import (
     ThreadTile,
 )
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.expressions import ONE, ceil_divide, literal
+from rrfunc.ir.expressions import ONE, Maximum, ceil_divide, literal
 from rrfunc.ir.graph import Statement, statement
 from rrfunc.ir.indexing import REVERSE
 from rrfunc.ir.operations import Assign, ForLoopOp, LoadGlobal, MatrixMultiply
@@ -42,7 +42,8 @@ class KLoop:
         self._tiling = tiling
         self._results = results
         self._numbers = numbers
-        self._trips = simplify(ceil_divide(product.depth, tiling.tile[2]))
+        # With K = 0 the one trip loads nothing. That spares every launch a branch around the loop.
+        self._trips = simplify(Maximum(ceil_divide(product.depth, tiling.tile[2]), ONE))
         self._counter = editor.add(ForLoop(self._trips))
         self._k_tile = editor.add(MacroTileNumber(self._trips, ALONG_K))
         self._body: list[Statement] = []
