@@ -10,7 +10,7 @@ from attrs import frozen
 
 from rrfunc.errors import ArgumentError
 from rrfunc.numerics.arranging import apply_layout, k_is_first, undo_layout
-from rrfunc.numerics.dtypes import DataType, as_dtype, u8
+from rrfunc.numerics.dtypes import DataType, as_dtype, e8m0, u8
 from rrfunc.numerics.layouts import Layout
 from rrfunc.numerics.packing import checked_axis, pack_codes, padded, unpack
 from rrfunc.numerics.views import Array, Geometry, Shape, View, replaced, to_numpy, view_of
@@ -53,7 +53,7 @@ class Stored:
         elements = to_numpy(array)
         dtype, axis = as_dtype(elements.dtype), checked_axis(axis, elements.ndim)
         rows = np.moveaxis(elements, axis, -1) if layout is None else apply_layout(elements, layout, axis)
-        storage = aligned_rows(rows, dtype.bits, ROW_ALIGNMENT)
+        storage = aligned_rows(rows.view(np.uint8) if dtype is e8m0 else rows, dtype.bits, ROW_ALIGNMENT)
         return Stored(storage if layout else np.moveaxis(storage, -1, axis), dtype, elements.shape, axis, layout)
 
     @property

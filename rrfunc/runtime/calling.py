@@ -87,10 +87,11 @@ class Caller:
         is_repeatable = takes_numbers and all(each.align <= ALIGNMENT_SEEN for each in launch.given)
         return launch.run(launch.values_of(call), out, stream), launch if is_repeatable else None
 
-    def profile(self, arguments: tuple[Any, ...], out: Any) -> "emulator.Profile":
+    def emulator_launch(self, arguments: tuple[Any, ...], out: Any) -> tuple[str, list[int], list[object]]:
+        """The listing, the grid and the arguments that the emulator takes for this call."""
         call = self._binder.check(arguments, out)
         choose_device("emulator", call.device, self._manifest.target)
-        return emulator.profile(*self._emulator_launch(self._binder.complete(call)))
+        return self._emulator_launch(self._binder.complete(call))
 
     def time(self, arguments: tuple[Any, ...], out: Any, device: DeviceName, launches: int) -> float:
         if not isinstance(launches, int) or launches < 1:

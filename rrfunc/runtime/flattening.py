@@ -48,16 +48,20 @@ def unflattened(manifest: Manifest, rank: int) -> Manifest:
     def is_flat(parameter: Parameter) -> bool:
         return parameter.role in ("input", "output") and bool(parameter.sizes)
 
-    lengths = dict.fromkeys(each.sizes[0] for each in manifest.parameters if is_flat(each))
+    lengths = [size for each in manifest.parameters if is_flat(each) and isinstance(size := each.sizes[0], Argument)]
     conditions = [
         Assumption(
             Equal(count % length.multiple, ZERO) & (count <= literal(length.high)),
             f"this kernel takes a multiple of {length.multiple} elements, up to {length.high}",
         )
         for length in lengths
-        if isinstance(length, Argument)
     ]
-    manifest = map_expressions(manifest, rewriter(lambda expr: count if expr in lengths else expr))
+    names = {length.name for length in lengths}
+
+    def counted(expr: Expr) -> Expr:
+        return count if isinstance(expr, Argument) and expr.name in names else expr
+
+    manifest = map_expressions(manifest, rewriter(counted))
     parameters = [
         evolve(each, sizes=sizes, strides=strides, shape=sizes if each.shape else ()) if is_flat(each) else each
         for each in manifest.parameters

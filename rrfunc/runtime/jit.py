@@ -45,6 +45,7 @@ class Jit:
         functools.update_wrapper(self, function, updated=())
         self.function, self.device, self.schedule = function, device, schedule or Schedule()
         self.pipeline, self._choose = pipeline, choose
+        self._chosen_kernel = functools.lru_cache(VARIANTS_KEPT)(self._choose_kernel)
         self._compiled = functools.lru_cache(VARIANTS_KEPT)(self._compile)
         self._start_afresh()
 
@@ -60,7 +61,7 @@ class Jit:
     def kernel(self, *arguments: Any, out: Any = None, device: DeviceName = None) -> Kernel:
         """The kernel that this call would run."""
         command, choice, chosen = self._plan(arguments, out, device)
-        return self._compiled(command, choice, chosen.target)
+        return self._chosen_kernel(command, choice, chosen.target)
 
     def variant(self, *arguments: Any, out: Any = None, device: DeviceName = None) -> tuple[Variant, Device]:
         """What this call would compile, and where it would run. Nothing is compiled."""
@@ -81,7 +82,7 @@ class Jit:
         self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
     ) -> tuple[Any, GpuLaunch | None]:
         command, choice, chosen = self._plan(arguments, out, device)
-        caller = self._compiled(command, choice, chosen.target).caller
+        caller = self._chosen_kernel(command, choice, chosen.target).caller
         if self._captures.is_watchable:
             return caller.full_call(arguments, out, chosen, stream)
         return caller.call(arguments, out, chosen, stream), None
@@ -99,9 +100,11 @@ class Jit:
         chosen = choose_device(self.device if device is None else device, _place(views, out, len(traced.outputs)))
         return traced.command, choose_variant(traced, views, out), chosen
 
-    def _compile(self, command: Command, choice: Choice, target: str) -> Kernel:
-        variant = choice.variant(command, target, self.schedule)
-        schedule = self._choose(variant.command, target, variant.schedule) if self._choose else None
+    def _choose_kernel(self, command: Command, choice: Choice, target: str) -> Kernel:
+        return self._compiled(choice.variant(command, target, self.schedule))
+
+    def _compile(self, variant: Variant) -> Kernel:
+        schedule = self._choose(variant.command, variant.target, variant.schedule) if self._choose else None
         return variant.compile(schedule, self.pipeline)
 
     def _by_position(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from rrfunc.runtime.cache import cached
 from rrfunc.targets import as_target
 
 if TYPE_CHECKING:
-    from rrfunc.emulator import Profile
+    from rrfunc.emulator import Estimate, Profile
     from rrfunc.runtime.calling import Caller
     from rrfunc.runtime.devices.choice import DeviceName
     from rrfunc.runtime.report import Report
@@ -79,7 +79,15 @@ class Kernel:
 
     def profile(self, *arguments: Any, out: Any = None) -> "Profile":
         """The emulator's counts and modelled cycles for this call, of any size. Nothing is run or changed."""
-        return self.caller.profile(arguments, out)
+        from rrfunc.emulator import profile
+
+        return profile(*self.caller.emulator_launch(arguments, out))
+
+    def estimate(self, *arguments: Any, out: Any = None) -> "Estimate":
+        """What it would cost to emulate this call."""
+        from rrfunc.emulator import estimate
+
+        return estimate(*self.caller.emulator_launch(arguments, out))
 
     def time(self, *arguments: Any, out: Any = None, device: "DeviceName" = None, launches: int = 20) -> float:
         """The mean seconds of one launch on a GPU, by its events, after a first that is not timed."""

@@ -1,5 +1,6 @@
 """AMD GPUs, through hip-python."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -25,8 +26,16 @@ class Hip(Driver):
         if index >= count:
             raise DeviceError(f"there is no {self.name}: HIP has {count} GPUs, numbered from 0")
         self._hip = hip
-        architecture = self.check("describe the GPU", hip.hipGetDeviceProperties(index)).gcnArchName
-        self.target = architecture.decode().partition(":")[0]  # Such as gfx942:sramecc+:xnack-
+        self.target = os.fsdecode(self._properties().gcnArchName).partition(":")[0]  # As in gfx942:sramecc+:xnack-
+
+    def _properties(self) -> Any:
+        """hip-python must match the user's ROCm. Up to 7.2 it fills in a structure, and later it returns one."""
+        try:
+            return self.check("describe the GPU", self._hip.hipGetDeviceProperties(self.index))
+        except TypeError:
+            properties = self._hip.hipDeviceProp_t()
+            self.check("describe the GPU", self._hip.hipGetDeviceProperties(properties, self.index))
+            return properties
 
     def enter(self) -> Callable[[], object] | None:
         previous = self.check("name the current GPU", self._hip.hipGetDevice())

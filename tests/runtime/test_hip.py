@@ -1,0 +1,237 @@
+import gc
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import rrfunc as rr
+from rrfunc.binding import allocation
+from rrfunc.numerics import views
+from rrfunc.runtime import gpu_launch
+from rrfunc.runtime.calling import Caller
+from rrfunc.runtime.devices import choice, streams
+from tests.runtime.arrays import Foreign, integers
+from tests.runtime.stand_in import Library, StandIn
+
+pytest.importorskip("hip")
+pytestmark = pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="a real driver would be loaded, not the stand-in")
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    root = tmp_path_factory.mktemp("rocm")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROCM_PATH", str(root))
+        # hip-python keeps the library loaded, so it must go on answering that there is no GPU.
+        pytest.stand_in_library = Library(root)
+        yield pytest.stand_in_library
+
+
+@pytest.fixture
+def hip(library, monkeypatch):
+    def install(driver):
+        library.driver = driver
+        choice.open_gpu.cache_clear()
+        choice._default.cache_clear()
+
+    def recorded(kernel):
+        driver.listings[code_object(kernel)] = kernel.assembly
+        return code_object(kernel)
+
+    code_object, driver = rr.Kernel.code_object.fget, StandIn(["gfx950", "gfx942", "gfx803"])
+    monkeypatch.setattr(rr.Kernel, "code_object", property(recorded))
+    install(driver)
+    yield driver
+    gc.collect()
+    install(StandIn([]))
+    assert not driver.faults
+
+
+@pytest.fixture
+def full_calls(monkeypatch):
+    calls, full_call = [], Caller.full_call
+    monkeypatch.setattr(Caller, "full_call", lambda *arguments: calls.append(None) or full_call(*arguments))
+    return calls
+
+
+def axpy(a, x, y):
+    return a * x + y
+
+
+def product(a, b):
+    return a @ b
+
+
+def stream_k():
+    return rr.jit(product, schedule=rr.Schedule(tile=(64, 64, 64), stream_k="standard", workgroups=3))
+
+
+X, Y = integers((6, 40), np.float32, 1), integers((6, 40), np.float32, 2)
+A, B = integers((70, 320), np.float16, 3), integers((320, 64), np.float16, 4)
+PRODUCT = A.astype(np.float32) @ B.astype(np.float32)
+
+
+def test_host_arrays_go_to_the_gpu_if_there_is_one_and_come_back(hip):
+    whole = np.full((6, 81), -1, np.float32)
+    result = rr.jit(axpy)(2.0, X[::-1], Y, out=whole[:, 1::2])
+    assert np.array_equal(result, 2 * X[::-1] + Y)
+    assert (whole[:, ::2] == -1).all()
+    assert (hip.launches, hip.memory) == ([(0, 0)], {})
+
+
+def test_a_repeated_call_is_not_checked_again_and_sees_new_arrays(hip, full_calls):
+    function, x, y = rr.jit(axpy), rr.to_device(X), rr.to_device(Y)
+    results = [function(2.0, x, y), function(3.0, y, x)]
+    assert len(full_calls) == 1
+    assert np.array_equal(results[0], 2 * X + Y)
+    assert np.array_equal(results[1], 3 * Y + X)
+    assert np.array_equal(function(3.0, x.mT, y.mT), (3 * X + Y).T)
+    assert np.array_equal(function(1e300, x, y).numpy()[X > 0], np.full((X > 0).sum(), np.inf))
+
+
+def test_a_repeated_call_still_refuses_overlaps_and_numbers_out_of_range(hip):
+    square = integers((8, 8), np.int8)
+    function, x, y = rr.jit(lambda x, y, n: x.T + y + n), rr.to_device(square), rr.to_device(square)
+    function(x, y, 1, out=rr.to_device(square))
+    assert np.array_equal(function(x, y, 1, out=y), square.T + square + 1)
+    with pytest.raises(rr.ArgumentError, match="out overlaps x"):
+        function(x, y, 1, out=x)
+    with pytest.raises(rr.ArgumentError, match=r"n: .* i8"):
+        function(x, y, 128, out=y)
+
+
+def test_a_repeated_call_follows_a_changed_closure(hip):
+    factor, options = 2, {"shift": 0}
+    watched, opaque = rr.jit(lambda x: x * factor), rr.jit(lambda x: x + options["shift"])
+    x = rr.to_device(X)
+    for factor in (2, 2, 3):
+        options["shift"] = factor
+        assert np.array_equal(watched(x), X * factor)
+        assert np.array_equal(opaque(x), X + factor)
+
+
+def test_narrow_scalars_and_several_outputs(hip):
+    values = X.astype(rr.bf16.numpy)
+    function, x, second = rr.jit(lambda x, a: (x * a, x > a)), rr.to_device(values), rr.to_device(X > 9)
+    for a in (2.0, -1.0):
+        scaled, greater = function(x, a, out=(None, second))
+        assert greater is second
+        assert np.array_equal(scaled.numpy(), X * a)
+        assert np.array_equal(greater, a < X)
+
+
+def test_block_scaled_operands_on_the_gpu(hip, full_calls):
+    a, b = rr.quantize(A[:, :128], rr.fp4), rr.quantize(B[:128], rr.fp4, axis=0)
+    function, on_gpu = rr.jit(product), (rr.to_device(a), rr.to_device(b.T).T)
+    for _ in range(2):
+        assert np.array_equal(function(*on_gpu), a.dequantize() @ b.dequantize())
+    assert len(full_calls) == 1
+    assert np.array_equal(on_gpu[1].dequantize(), b.dequantize())
+
+
+def test_dlpack_goes_both_ways_on_the_callers_stream(hip):
+    x = Foreign(rr.to_device(X))
+    for _ in range(2):
+        result = rr.jit(axpy)(1.0, x, x, stream=0x7700)
+    assert hip.launches == [(0, 0x7700)] * 2
+    assert set(x.streams) == {0x7700}
+    assert views.view_of(Foreign(result))[:4] == result.view[:4]
+    assert np.array_equal(result, 2 * X)
+
+
+def test_a_captured_launch_replays_with_fresh_scratch(hip):
+    function, a, b, out = stream_k(), rr.to_device(A), rr.to_device(B), rr.to_device(PRODUCT * 0)
+    held = set(hip.memory)
+    hip.capture = captured = []
+    function(a, b, out=out, stream=0x7700)
+    hip.capture = None
+    assert not out.numpy().any()
+    for factor in (1, 2):
+        hip.memory[a.view.owner.address][-A.nbytes :] = (A * factor).view(np.uint8).ravel()
+        hip.replay(captured)
+        assert np.array_equal(out, PRODUCT * factor)
+    assert set(hip.memory) == held
+
+
+def test_threads_share_a_prepared_launch(hip):
+    function, x = rr.jit(axpy), rr.to_device(X)
+    function(0.0, x, x)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda a: function(float(a), x, x), range(12)))
+    assert all(np.array_equal(result, (a + 1) * X) for a, result in enumerate(results))
+
+
+def test_another_gpu_is_selected_and_the_callers_restored(hip):
+    x = rr.to_device(X, "hip:1")
+    assert np.array_equal(rr.jit(axpy, device="hip")(1.0, x, x), 2 * X)
+    assert (hip.launches, hip.current) == ([(1, 0)], 0)
+
+
+def test_time_is_read_from_events(hip):
+    assert rr.jit(axpy).kernel(2.0, X, Y).time(2.0, X, Y, launches=3) == pytest.approx(2e-3)
+    assert (len(hip.launches), hip.events, hip.memory) == (4, {}, {})
+
+
+def test_nothing_is_launched_for_an_empty_result(hip):
+    empty = rr.to_device(X[:0])
+    assert rr.jit(axpy)(1.0, empty, empty).numpy().shape == (0, 40)
+    assert not hip.launches
+
+
+def test_tensors_are_launched_in_place_on_pytorchs_stream(hip, full_calls, monkeypatch):
+    """CPU tensors pose as the GPU's."""
+    torch = pytest.importorskip("torch")
+
+    def on_gpu(tensor):
+        hip.memory[tensor.data_ptr()] = tensor.view(-1).view(torch.uint8).numpy()
+        return tensor
+
+    view_of_torch = views._view_of_torch
+    monkeypatch.setattr(views, "_view_of_torch", lambda tensor: view_of_torch(tensor)._replace(device="hip:0"))
+    monkeypatch.setattr(streams, "torch_stream_getter", lambda: lambda index: 0x5500)
+    monkeypatch.setattr(
+        gpu_launch, "torch_allocator", lambda geometry, _: lambda: on_gpu(allocation.torch_allocator(geometry, "cpu")())
+    )
+    function, b = stream_k(), on_gpu(torch.tensor(B))
+    for factor in (1, 2):
+        assert torch.equal(function(on_gpu(torch.tensor(A * factor)), b), torch.tensor(PRODUCT * factor))
+    assert (len(full_calls), hip.launches) == (1, [(0, 0x5500)] * 2)
+
+
+def test_refusals(hip):
+    x, kernel = rr.to_device(X), rr.jit(axpy).kernel(1.0, X, Y)
+    for call, error, message in [
+        (lambda: kernel(1.0, X, Y, device="hip:1"), rr.DeviceError, "for gfx950, and hip:1 runs gfx942"),
+        (lambda: rr.jit(axpy)(1.0, X, Y, device="hip:2"), rr.DeviceError, "hip:2 is a gfx803"),
+        (lambda: kernel(1.0, X, Y, device="hip:3"), rr.DeviceError, "has 3 GPUs"),
+        (lambda: kernel(1.0, x, Y), rr.ArgumentError, "y is on cpu, and x is on hip:0"),
+        (lambda: kernel(1.0, x, x, device="emulator"), rr.ArgumentError, "arrays are on hip:0"),
+        (lambda: kernel(1.0, x, x, stream="first"), rr.ArgumentError, "stream must be"),
+        (lambda: kernel(1.0, X, Y, stream=1), rr.ArgumentError, "on the host"),
+        (lambda: rr.to_device(np.empty(1 << 31, np.uint8)), rr.DeviceError, "allocate .* hipErrorOutOfMemory"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+    assert not hip.launches
+
+
+def test_a_missing_driver_or_package_is_named(tmp_path):
+    script = """
+import json, sys, numpy as np, rrfunc as rr
+def refusal():
+    try:
+        rr.to_device(np.ones(1), "hip")
+    except rr.DeviceError as error:
+        return str(error)
+without_driver = refusal()
+sys.modules["hip"] = None
+print(json.dumps([without_driver, refusal()]))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"ROCM_PATH": str(tmp_path)})
+    without_driver, without_package = json.loads(printed)
+    assert "needs ROCm's driver" in without_driver or "find an AMD GPU" in without_driver
+    assert "pip install 'rrfunc[hip]'" in without_package
