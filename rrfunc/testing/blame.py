@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from rrfunc.binding.samples import summable_like
 from rrfunc.errors import Error, GraphError
 from rrfunc.interpreter import interpret
 from rrfunc.ir.forms.difference import diff
@@ -9,7 +10,6 @@ from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.verify import verify
 from rrfunc.passes.declaration import PassFunction
 from rrfunc.passes.pipeline import Pipeline, name_of, run_pass
-from rrfunc.testing.arguments import summable_like
 from rrfunc.testing.comparison import difference
 
 _VIOLATIONS_SHOWN = 5

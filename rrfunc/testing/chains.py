@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
+from rrfunc.binding.samples import EXACT_LIMIT
 from rrfunc.numerics.dtypes import DataType, bf8, bf16, f16, f32, f64, fp8, i8, i32, i64, u8, u32
-from rrfunc.testing.arguments import EXACT_LIMIT
 
 ELEMENT_TYPES = (f32, f16, i32, u32, bf16, f64, i8, u8, i64)
 _CASTS = (f16, f32, bf16, i32, f64, u32, i8, fp8, bf8, i64, u8)

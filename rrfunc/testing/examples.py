@@ -11,6 +11,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from rrfunc.binding.indices import Indices
+from rrfunc.binding.samples import make_arguments
 from rrfunc.errors import ScheduleError
 from rrfunc.frontend import Command, Scalar, ScaledTensor, Tensor, translate
 from rrfunc.ir.expressions import Argument, Equal
@@ -21,7 +22,6 @@ from rrfunc.numerics.views import Shape
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which
 from rrfunc.targets import TARGETS, Target
-from rrfunc.testing.arguments import make_arguments
 from rrfunc.testing.functions import Computation, computations, scales_shape
 from rrfunc.testing.scheduling import schedules
 

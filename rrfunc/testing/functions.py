@@ -9,6 +9,7 @@ import numpy as np
 from attrs import frozen
 from hypothesis import strategies as st
 
+from rrfunc.binding.samples import EXACT_LIMIT, SCALE_EXPONENT
 from rrfunc.frontend import Command, Scalar, ScaledTensor, Spec, Tensor, functions, trace
 from rrfunc.numerics import dtypes as t
 from rrfunc.numerics.block_scaled import BLOCK, BlockScaled
@@ -16,7 +17,6 @@ from rrfunc.numerics.dtypes import DataType
 from rrfunc.numerics.layouts import Layout, pre_swizzle_scale, pre_swizzle_scale_gfx950, pre_tile
 from rrfunc.numerics.stored import Stored
 from rrfunc.numerics.views import Shape
-from rrfunc.testing.arguments import EXACT_LIMIT, SCALE_EXPONENT
 from rrfunc.testing.chains import ELEMENT_TYPES, Chain, Value, steps
 
 Operands = tuple[DataType, DataType, bool, bool]

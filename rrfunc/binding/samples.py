@@ -57,7 +57,7 @@ def _values(rng: np.random.Generator, dtype: DataType, shape: Shape, kind: str, 
         return np.asarray(values).astype(dtype.numpy)
 
 
-def _placed(parameter: Parameter, values: Array, gap: int) -> Any:
+def placed(parameter: Parameter, values: Array, gap: int) -> Any:
     """The values in memory that suits the parameter, with junk in the `gap` after each row."""
     if parameter.layout:
         assert parameter.k_axis is not None
@@ -88,7 +88,7 @@ def make_arguments(
         rough = "awkward" if each.elementwise or not has_product else "real"
         kind = "scale" if each.part == "scales" else "exact" if exact else rough
         values = _values(rng, each.dtype, shapes[each.name], kind, lead=seed % 2 == 0)
-        value = values[()] if each.by_value else _placed(each, values, seed % 3)
+        value = values[()] if each.by_value else placed(each, values, seed % 3)
         if each.part and not isinstance(value, Stored):
             value = Stored(value, each.dtype)
         if each.part == "scales":
