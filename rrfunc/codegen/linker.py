@@ -58,6 +58,7 @@ class Place(NamedTuple):
 
 ORDER = ("", ".note", ".dynsym", ".hash", ".dynstr", ".rodata", ".text", ".dynamic", ".symtab", ".shstrtab")
 COPIED = (".note", ".rodata", ".text")
+_DAMAGE = (StructError, LookupError, ValueError, OverflowError)
 
 
 def link(relocatable: bytes) -> bytes:
@@ -75,19 +76,22 @@ def link(relocatable: bytes) -> bytes:
         outputs = _output_sections(copied, exported, places)
         image = _write(outputs, places, identity=header[0], flags=header[7])
         _relocate(image, inputs, symbols, places)
-    except (StructError, LookupError, ValueError) as fault:
+    except _DAMAGE as fault:
         raise FormatError(f"the object to link is damaged ({fault})") from None
     return bytes(image)
 
 
 def read_sections(image: bytes) -> list[Section]:
-    *_, table, _, _, _, _, _, count, names_index = FILE_HEADER.unpack_from(image)
-    rows = [SECTION.unpack_from(image, table + index * SECTION.size) for index in range(count)]
-    names = rows[names_index][4]
-    return [
-        Section(_string(image, names + name).decode(), kind, flags, image[start : start + size], align, link, info)
-        for name, kind, flags, _, start, size, link, info, align, _ in rows
-    ]
+    try:
+        *_, table, _, _, _, _, _, count, names_index = FILE_HEADER.unpack_from(image)
+        rows = [SECTION.unpack_from(image, table + index * SECTION.size) for index in range(count)]
+        names = rows[names_index][4]
+        return [
+            Section(_string(image, names + name).decode(), kind, flags, image[start : start + size], align, link, info)
+            for name, kind, flags, _, start, size, link, info, align, _ in rows
+        ]
+    except _DAMAGE as fault:
+        raise FormatError(f"the object's sections are damaged ({fault})") from None
 
 
 def _string(table: bytes, start: int) -> bytes:

@@ -1,0 +1,3 @@
+from rrfunc.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,164 @@
+"""Computes D = alpha A B + beta C, with the flags and files of rocroller-gemm.
+
+subcommands, which may be chained (with none, it generates and then benchmarks):
+  generate              compile the kernel; --asm and --co save it
+  validate              run it once, on a GPU or the emulator, and compare with NumPy
+  benchmark             validate, then time it on a GPU, or model its cycles on the emulator
+  info FILE             describe a code object
+  example FILE          write the solution as YAML
+  exampleProblem FILE   write the problem as YAML
+
+exit codes: 0 success, 1 failure, 2 wrong result, 3 not supported on this architecture
+"""
+
+import csv
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from rrfunc.cli import Exit
+from rrfunc.cli.flags import GemmParser, files_named
+from rrfunc.cli.printing import say, say_notes
+from rrfunc.errors import ArgumentError, EmulatorError, InterpreterError
+
+if TYPE_CHECKING:
+    from rrfunc.gemm.client.job import Generated, Job
+
+ACTIONS = ("generate", "validate", "benchmark")
+TAKING_A_FILE = ("info", "example", "exampleProblem")
+_SUBCOMMANDS = {name.lower(): name for name in ACTIONS + TAKING_A_FILE}
+
+
+def run(words: Sequence[str]) -> Exit:
+    parser = GemmParser("rrfunc gemm", __doc__, "rrfunc gemm [flags] [SUBCOMMAND [flags]] ...")
+    parser.add_flag("asm", "FILE", "save the listing; by default, under the kernel's name", nargs="?", const="")
+    parser.add_flag("co", "FILE", "save the code object, likewise", nargs="?", const="")
+    parser.add_flag("load", "FILE", "run a saved listing, which may be edited, or a code object", type=Path)
+    flags, arguments, rest = parser.parse(words, _SUBCOMMANDS)
+    steps = _steps(rest) or dict.fromkeys(["benchmark"] if arguments.load else ["generate", "benchmark"], Path())
+
+    from rrfunc.gemm.client.job import merge_files, plan
+
+    settings, file_notes = merge_files(flags, files_named(arguments))
+    is_run = "validate" in steps or "benchmark" in steps
+    if not is_run and (arguments.load or "yaml" in settings):
+        raise ArgumentError("--load and --yaml are for `validate` and `benchmark`; add one of those")
+    generates = "generate" in steps or arguments.asm is not None or arguments.co is not None
+    generates |= not arguments.load and (is_run or settings.get("visualize", False))
+    generated = None
+    if generates or "example" in steps or "exampleProblem" in steps:
+        job = plan(settings, file_notes)
+        _write_examples(job, steps)
+        if generates:
+            generated = _generate(job, arguments)
+    if "info" in steps:
+        _describe(steps["info"])
+    if arguments.load:
+        from rrfunc.gemm.client.saved import load_kernel
+
+        generated = load_kernel(arguments.load, settings)
+        say("loaded", arguments.load)
+        _report(generated)
+    return Exit.SUCCESS if generated is None else _finish(generated, is_run, "benchmark" in steps)
+
+
+def _steps(words: list[str]) -> dict[str, Path]:
+    """Each subcommand, with its file if it takes one."""
+    steps, waiting = {}, iter(words)
+    for word in waiting:
+        if (name := _SUBCOMMANDS.get(word.lower())) is None:
+            raise ArgumentError(f"{word!r} is not a subcommand; they are {', '.join(_SUBCOMMANDS.values())}")
+        if (file := next(waiting, None) if name in TAKING_A_FILE else "") is None:
+            raise ArgumentError(f"{name} needs a file name")
+        steps[name] = Path(file)
+    return steps
+
+
+def _write_examples(job: "Job", steps: dict[str, Path]) -> None:
+    for name in ("example", "exampleProblem"):
+        if name in steps:
+            from rrfunc.gemm.client.files import problem_document, solution_document, write_document
+
+            document = solution_document if name == "example" else problem_document
+            write_document(steps[name], document(job.solved_options()))
+            say("wrote", steps[name])
+
+
+def _describe(path: Path) -> None:
+    import yaml
+
+    from rrfunc.gemm.client.saved import code_object_metadata
+
+    print(yaml.safe_dump(code_object_metadata(path), default_flow_style=None, width=120), end="")
+
+
+def _generate(job: "Job", arguments: Namespace) -> "Generated":
+    generated = job.generate()
+    _report(generated)
+    kernel = generated.kernel
+    for given, suffix in ((arguments.asm, ".s"), (arguments.co, ".co")):
+        if given is not None:
+            from rrfunc.gemm.client.saved import save_kernel
+
+            path = Path(given or job.kernel_name(kernel.schedule) + suffix)
+            content = kernel.assembly.encode() if suffix == ".s" else kernel.code_object
+            say("wrote", f"{path} and {save_kernel(job, kernel, path, content)}")
+    return generated
+
+
+def _report(generated: "Generated") -> None:
+    say_notes(generated.job.notes)
+    say("problem", generated.job.problem)
+    if generated.has_listing:
+        # Its hints are about a Tensor's assumptions, which here follow from the sizes.
+        print(evolve(generated.kernel.report, hints=()), flush=True)
+
+
+def _finish(generated: "Generated", is_run: bool, benchmark: bool) -> Exit:
+    job, start = generated.job, time.perf_counter()
+    status = _run(generated, benchmark) if is_run else Exit.SUCCESS
+    if job.options.timers:
+        seconds = generated.lowering_seconds, generated.llvm_seconds, time.perf_counter() - start
+        rows = zip(("kernelGenerate", "kernelAssemble", "run"), (round(each * 1e9) for each in seconds), strict=True)
+        with open(job.options.timers, "w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("step", "nanoseconds"), *rows])
+        say("wrote", job.options.timers)
+    if job.options.visualize:
+        from rrfunc.explain import explain
+
+        explain(job.graph()).save(page := f"{job.kernel_name(generated.kernel.schedule)}.html")
+        say("wrote", page)
+    return status
+
+
+def _run(generated: "Generated", benchmark: bool) -> Exit:
+    from rrfunc.gemm.client import running
+    from rrfunc.gemm.client.notes import timing_notes
+
+    job = generated.job
+    try:
+        outcome = running.run(generated, benchmark=benchmark)
+    except (EmulatorError, InterpreterError) as fault:
+        say("result", f"WRONG: {fault}")
+        return Exit.WRONG_RESULT
+    if outcome.timing:
+        say("measured", outcome.timing)
+    else:
+        say_notes(timing_notes(job.options))
+    if outcome.profile:
+        say("profile", outcome.profile)
+    if validation := outcome.validation:
+        say("ran on", validation.ran_on)
+        say("error", f"largest {validation.comparison.largest_error:.3g}, rnorm {validation.comparison.rnorm:.3g}")
+    say("result", validation or "not checked")
+    if job.options.yaml:
+        from rrfunc.gemm.client.files import result_document, write_document
+
+        solved = job.solved_options(generated.kernel.schedule)
+        write_document(Path(job.options.yaml), result_document(solved, running.benchmark_document(generated, outcome)))
+        say("wrote", job.options.yaml)
+    return Exit.WRONG_RESULT if validation and not validation.passed else Exit.SUCCESS

@@ -1,0 +1,66 @@
+"""Searches for the fastest schedule of the GEMM that the flags describe, and saves it for rr.matmul.
+
+Solution flags that are given are kept. A GPU ranks the candidates by measured time, the emulator by modelled cycles.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from rrfunc.cli import Exit
+from rrfunc.cli.flags import GemmParser, files_named
+from rrfunc.cli.printing import say, say_notes
+from rrfunc.errors import ArgumentError
+
+SHOWN = 5
+
+
+def run(words: Sequence[str]) -> Exit:
+    parser = GemmParser("rrfunc tune", __doc__, "rrfunc tune [flags]", run_flags=("device",))
+    parser.add_flag("seconds", "S", "when to stop (default 60)", type=float, default=60.0)
+    parser.add_flag("max_candidates", "N", "stop after this many", type=int)
+    parser.add_flag("workers", "N", "candidates in hand at once (default: one for each core)", type=int)
+    parser.add_flag("dask", "ADDRESS", "the scheduler of a Dask cluster to work on", type=str)
+    parser.add_flag("output", "FILE", "also write the best solution as YAML, for --config", type=Path)
+    flags, arguments, rest = parser.parse(words)
+    if rest:
+        parser.error(f"{rest[0]!r} belongs to no flag")
+
+    from rrfunc.gemm.client.files import solution_document, write_document
+    from rrfunc.gemm.client.job import merge_files, plan
+    from rrfunc.gemm.client.tuning import tune
+
+    job = plan(*merge_files(flags, files_named(arguments)))
+    say_notes(job.notes)
+    say("problem", job.problem)
+    with _cluster(arguments.dask) as executor:
+        tuning = tune(job, arguments.seconds, arguments.max_candidates, executor, arguments.workers)
+    for rank, trial in enumerate(tuning.trials[:SHOWN], 1):
+        chosen = trial.schedule
+        sharing = f", Stream-K on {chosen.workgroups}" * bool(chosen.stream_k)
+        say(
+            f"{rank}",
+            f"{tuning.describe(trial)}: tile {chosen.tile}, waves {chosen.waves}, {chosen.stages} stages{sharing}",
+        )
+    say("result", tuning)
+    say("schedule", tuning.schedule)
+    say("saved", tuning.saved_to or "no: a result measured on a GPU is there already")
+    if arguments.output:
+        write_document(arguments.output, solution_document(job.solved_options(tuning.schedule)))
+        say("wrote", arguments.output)
+    return Exit.SUCCESS
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+
+        client: AbstractContextManager[Any] = Client(address)
+    except ImportError:
+        raise ArgumentError("--dask needs Dask: pip install 'rrfunc[dask]'") from None
+    except ValueError as error:
+        raise ArgumentError(f"--dask needs an address such as tcp://HOST:8786: {error}") from None
+    return client

@@ -1,0 +1,1 @@
+"""Matrix products: `matmul`, tuning, and the flags and files of `rocroller-gemm`."""

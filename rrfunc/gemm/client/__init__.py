@@ -1,0 +1,1 @@
+"""What `rrfunc gemm` does: D = alpha A B + beta C, described in the terms of `rocroller-gemm`."""

@@ -1,0 +1,90 @@
+"""Validating and benchmarking a kernel wherever it can run, and the result file of that."""
+
+from typing import Any, NamedTuple
+
+from rrfunc.emulator import Profile
+from rrfunc.errors import DeviceError, TargetError
+from rrfunc.gemm.client.inputs import make_inputs
+from rrfunc.gemm.client.job import Generated, find_device
+from rrfunc.gemm.client.timing import Rounds, Timing, time_launches
+from rrfunc.gemm.client.validation import Validation, validate
+from rrfunc.runtime.devices.choice import Device
+from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.devices.emulator import Emulator
+
+EMULATED = ("gfx90a", "gfx942", "gfx950", "gfx1201")
+
+
+class Outcome(NamedTuple):
+    """A GPU gives a timing, and the emulator a profile."""
+
+    device: Device | None
+    validation: Validation | None
+    timing: Timing | None
+    profile: Profile | None
+
+
+def run(generated: Generated, *, benchmark: bool, profile: bool = True) -> Outcome:
+    job, kernel, device = generated.job, generated.kernel, _device(generated)
+    if benchmark and device is None:
+        raise TargetError(f"{kernel.target} is not emulated, so a benchmark needs its GPU; `validate` does not")
+    inputs = make_inputs(job, kernel.manifest.parameters)
+    validation = None if job.options.noCheck else validate(job, kernel, inputs, device)
+    timing = time_launches(job, kernel, inputs, device) if benchmark and isinstance(device, Driver) else None
+    modelled = kernel.profile(*inputs.arguments) if profile and isinstance(device, Emulator) else None
+    return Outcome(device, validation, timing, modelled)
+
+
+def _device(generated: Generated) -> Device | None:
+    """None where neither a GPU nor the emulator can run the machine code."""
+    name, target = generated.job.options.device, generated.kernel.target
+    is_free = name in (None, "0")
+    try:
+        device = find_device("emulator" if is_free and not generated.has_code_object else name, target)
+    except DeviceError:
+        if not is_free:
+            raise
+        device = None
+    if isinstance(device, Driver):
+        if not generated.has_code_object:
+            raise DeviceError(
+                "a GPU cannot run an edited listing; assemble it with "
+                f"`clang -target amdgcn-amd-amdhsa -mcpu={target} NAME.s -o NAME.co`, and load that"
+            )
+        return device
+    if target not in EMULATED:
+        if not (generated.has_listing and generated.has_code_object):
+            raise TargetError(f"{target} is not emulated, so an edited kernel can be checked only on its GPU")
+        return None
+    if not generated.has_listing:
+        raise DeviceError(
+            "the emulator runs listings, and this code object is not the one that its solution generates; "
+            "load its .s file, or run it on a GPU"
+        )
+    return device
+
+
+def benchmark_document(generated: Generated, outcome: Outcome) -> dict[str, Any]:
+    """The `benchmark` section of a result file. Times are in nanoseconds, and are only ever measured ones."""
+    kernel, validation, rounds = generated.kernel, outcome.validation, Rounds.of(generated.job.options)
+    used = kernel.report.resources if generated.has_listing else None
+    document = {
+        "device": outcome.device.index if isinstance(outcome.device, Driver) else -1,
+        "workgroupMappingValue": (kernel.schedule.workgroup_mapping or (0, 0))[1] or -1,
+        "numWGs": kernel.schedule.workgroups or 0,
+        "numWarmUp": rounds.warmup,
+        "numOuter": rounds.outer,
+        "numInner": rounds.inner,
+        "kernelGenerate": round(generated.lowering_seconds * 1e9),
+        "kernelAssemble": round(generated.llvm_seconds * 1e9),
+        "kernelExecute": [round(seconds * 1e9) for seconds in outcome.timing.seconds] if outcome.timing else [],
+        "checked": validation is not None,
+        "correct": validation is not None and validation.passed,
+        "rnorm": validation.comparison.rnorm if validation else 0.0,
+        "sgprCount": used.sgprs if used else 0,
+        "vgprCount": used.vgprs if used else 0,
+        "agprCount": used.agprs if used else 0,
+        "ldsBytes": kernel.manifest.lds_bytes,
+        "ranOn": outcome.device.name if outcome.device else "interpreter",
+    }
+    return document | ({"modelledCycles": round(outcome.profile.cycles)} if outcome.profile else {})

@@ -1,0 +1,92 @@
+"""Listings and code objects on disk, each with a YAML file of the same stem that says how to launch it."""
+
+from pathlib import Path
+from typing import Any
+
+import attrs
+import msgpack
+
+import rrfunc
+from rrfunc.codegen.linker import SHT_NOTE, read_sections
+from rrfunc.errors import ArgumentError, FormatError, LimitError
+from rrfunc.gemm.client.files import read_document, solution_document, write_document
+from rrfunc.gemm.client.job import Generated, Job, plan
+from rrfunc.gemm.client.options import Settings, in_groups
+from rrfunc.runtime.compiling import compile
+from rrfunc.runtime.kernel import Kernel
+from rrfunc.runtime.manifests import manifest_from_json, manifest_to_json
+
+KERNEL_FILE_LIMIT = 64 << 20
+_ELF_MAGIC = b"\x7fELF"
+_NOTE_HEADER_BYTES = 20
+"""Three words, then the owner's name, AMDGPU, padded to two more."""
+
+
+def save_kernel(job: Job, kernel: Kernel, path: Path, content: bytes) -> Path:
+    """Returns the path of the YAML file."""
+    if (description := path.with_suffix(".yaml")) == path:
+        raise ArgumentError(f"{path} is where the kernel's solution goes; name the kernel .s or .co")
+    document = solution_document(job.solved_options(kernel.schedule))
+    document |= {"version": f"rrfunc {rrfunc.__version__}", "manifest": manifest_to_json(kernel.manifest).decode()}
+    path.write_bytes(content)
+    write_document(description, document)
+    return description
+
+
+def load_kernel(path: Path, flags: Settings) -> Generated:
+    """The problem is the one that the kernel was generated for, except where the flags give another."""
+    content, description = _read(path), path.with_suffix(".yaml")
+    if not description.is_file():
+        raise FormatError(f"{description} is missing; copy the .yaml file that `generate` wrote, under that name")
+    solution, manifest_text = read_document(description)
+    if manifest_text is None:
+        raise FormatError(f"{description} has no manifest, so {path} is not from `rrfunc gemm generate`")
+    manifest = manifest_from_json(manifest_text.encode())
+    sizes = dict(zip("MNK", manifest.schedule.problem or (), strict=False))
+    original, job = plan(solution | sizes), plan(sizes | solution | flags)
+    _refuse_changes(job, original, flags, path)
+    job = attrs.evolve(job, notes=tuple(note for note in job.notes if note not in original.notes))
+
+    # rrfunc has no assembler or disassembler, so the other form exists only if the file is what it would generate.
+    fresh = compile(original.command, manifest.target, manifest.schedule)
+    if content.startswith(_ELF_MAGIC):
+        same = fresh.code_object == content
+        return Generated(job, Kernel(manifest, "", content, fresh.assembly if same else None), has_listing=same)
+    try:
+        listing = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise FormatError(f"{path} is neither a code object nor a listing in UTF-8") from None
+    same = fresh.assembly == listing
+    return Generated(job, Kernel(manifest, "", fresh.code_object if same else None, listing), has_code_object=same)
+
+
+def _refuse_changes(job: Job, original: Job, flags: Settings, path: Path) -> None:
+    def identity(each: Job) -> object:
+        problem = attrs.evolve(each.options, **in_groups(attrs.asdict(original.options, recurse=False), "problem"))
+        return plan(attrs.asdict(problem, recurse=False)).command, attrs.evolve(each.schedule, problem=None)
+
+    fixed = in_groups(flags, "types", "solution", "launch")
+    changed = [name for name, value in fixed.items() if value != getattr(original.options, name)]
+    if changed and (job.problem.target is not original.problem.target or identity(job) != identity(original)):
+        raise ArgumentError(f"{path} was generated with another {', '.join(changed)}; leave that out, or generate anew")
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(KERNEL_FILE_LIMIT + 1)
+    if len(content) > KERNEL_FILE_LIMIT:
+        raise LimitError(f"{path} is over {KERNEL_FILE_LIMIT} bytes, the limit for a kernel")
+    return content
+
+
+def code_object_metadata(path: Path) -> Any:
+    """What the code object tells the ROCm loader: its target, and each kernel's arguments and resources."""
+    content = _read(path)
+    try:
+        note = next(section.data for section in read_sections(content) if section.kind == SHT_NOTE)
+        size = int.from_bytes(note[4:8], "little")
+        metadata = msgpack.unpackb(note[_NOTE_HEADER_BYTES:][:size])
+        metadata["amdhsa.kernels"]
+    except (FormatError, StopIteration, ValueError, LookupError, TypeError):
+        raise FormatError(f"{path} is not an AMDGPU code object; `generate --co` writes one") from None
+    return metadata

@@ -1,0 +1,29 @@
+"""Tuning the GEMM that a job describes."""
+
+from typing import Any
+
+from rrfunc.errors import TargetError
+from rrfunc.gemm.client.inputs import make_inputs
+from rrfunc.gemm.client.job import Job, find_device
+from rrfunc.gemm.client.problem import Matrix
+from rrfunc.gemm.client.running import EMULATED
+from rrfunc.gemm.client.timing import on_gpu
+from rrfunc.gemm.tuning.autotune import keep_for_matmul
+from rrfunc.gemm.tuning.search import OnGpu, Tuning, search
+from rrfunc.gemm.tuning.trials import Workload
+from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.variants import Variant
+
+
+def tune(job: Job, seconds: float, max_candidates: int | None, executor: Any, workers: int | None) -> Tuning:
+    target, parameters = job.problem.target.name, job.graph().parameters
+    device, call = find_device(job.options.device, target), None
+    if isinstance(device, Driver):
+        call = OnGpu(device, on_gpu(make_inputs(job, parameters), device))
+    elif target not in EMULATED:
+        raise TargetError(f"{target} is not emulated, so tuning needs its GPU")
+    inputs = [each for each in parameters if each.role == "input"]
+    given = zip(inputs, job.problem.arguments(), strict=True)
+    shapes = {parameter.name: each.shape if isinstance(each, Matrix) else () for parameter, each in given}
+    workload = Workload(Variant(job.command, target, job.schedule), shapes)
+    return keep_for_matmul(workload, search(workload, call, seconds, max_candidates, executor, workers, None))

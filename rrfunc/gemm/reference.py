@@ -1,0 +1,107 @@
+"""NumPy's answer to D = alpha A B + beta C, and how far from it a right result may be, element by element."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rrfunc.gemm.samples import Array, significant_bits
+from rrfunc.numerics.dtypes import DataType, as_dtype
+
+
+class Comparison(NamedTuple):
+    elements: int = 0
+    exact: int = 0
+    """How many elements have only one right value."""
+    wrong: int = 0
+    first_wrong: str = ""
+    largest_error: float = 0.0
+    """From NumPy's result rounded to D's type."""
+    squared_error: float = 0.0
+    squared_size: float = 0.0
+
+    @property
+    def rnorm(self) -> float:
+        """The relative error in the Frobenius norm, which is what rocRoller judges by."""
+        return math.sqrt(self.squared_error / self.squared_size) if self.squared_size else self.squared_error
+
+
+def combined(parts: Iterable[Comparison]) -> Comparison:
+    total = Comparison()
+    for part in parts:
+        total = Comparison(
+            total.elements + part.elements,
+            total.exact + part.exact,
+            total.wrong + part.wrong,
+            total.first_wrong or part.first_wrong,
+            float(np.maximum(total.largest_error, part.largest_error)),
+            total.squared_error + part.squared_error,
+            total.squared_size + part.squared_size,
+        )
+    return total
+
+
+def compare(
+    d: Array,
+    a: Array,
+    b: Array,
+    c: Array | None,
+    alpha: float,
+    beta: float,
+    accumulator: DataType,
+    origin: tuple[int, int] = (0, 0),
+) -> Comparison:
+    """Judge `d`, the block of D at `origin`, given as f64 the rows of A and the columns of B that make it."""
+    working = np.float32 if accumulator.is_float and accumulator.bits < 64 else np.float64
+    with np.errstate(all="ignore"):
+        product, slack = _product(a, b, accumulator)
+        scaled, added = alpha * product, 0.0 if c is None or beta == 0 else beta * c.astype(np.float64)
+        expected = scaled + added
+        # Either product may be rounded before the two are added.
+        unrounded = (working(scaled) == scaled) & (working(added) == added) & (working is np.float32)
+        unrounded |= _is_power_of_two(alpha) and _is_power_of_two(beta)
+        slack = abs(alpha) * slack + np.where(unrounded, 0, np.finfo(working).eps * (abs(scaled) + abs(added)))
+        low, middle, high = (_rounded(expected + side * slack, working, as_dtype(d.dtype)) for side in (-1, 0, 1))
+        actual = d.astype(np.float64)
+        same = (actual == middle) | (np.isnan(actual) & np.isnan(middle))
+        wrong = ~(same | ((low <= actual) & (actual <= high)))
+        error = np.where(same, 0.0, abs(actual - middle))
+    first = ""
+    if wrong.any():
+        i, j = np.unravel_index(wrong.argmax(), wrong.shape)
+        first = f"D[{origin[0] + i}, {origin[1] + j}] is {actual[i, j]:.9g}, not {middle[i, j]:.9g}"
+    size = np.square(middle[np.isfinite(middle)]).sum()
+    exact = int((low == high).sum())
+    largest, squared = float(error.max(initial=0)), float(np.square(error).sum())
+    return Comparison(d.size, exact, int(wrong.sum()), first, largest, squared, float(size))
+
+
+def _is_power_of_two(value: float) -> bool:
+    return abs(math.frexp(value)[0]) in (0, 0.5)
+
+
+def _rounded(values: Array, working: type[np.floating], dtype: DataType) -> Array:
+    narrowed = values.astype(working if dtype.is_float else np.int64)
+    return narrowed.astype(dtype.numpy).astype(np.float64)
+
+
+def _product(a: Array, b: Array, accumulator: DataType) -> tuple[Array, Array]:
+    """A B, and the most that rounding the sums can move each element: 0 where no partial sum needs rounding."""
+    product, magnitude = a @ b, abs(a) @ abs(b)
+    if accumulator.is_integer:
+        return product, np.zeros_like(product)
+    precision, depth = 2.0 ** significant_bits(accumulator), a.shape[1]
+    summable = magnitude <= precision * np.outer(_grain(a), _grain(b.T))
+    # The worst case of `depth` roundings would pass nearly anything in a long sum; errors add as a random walk.
+    roundings = min(depth + 1, 8 * math.sqrt(depth))
+    return product, np.where(summable | (magnitude == 0), 0, 2 * roundings * magnitude / precision)
+
+
+def _grain(rows: Array) -> Array:
+    """For each row, the largest power of two that divides all of it."""
+    fractions, exponents = np.frexp(np.where(np.isfinite(rows), rows, 0))
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    lowest = np.ldexp((digits & -digits).astype(np.float64), exponents - 53)
+    grain: Array = lowest.min(axis=1, where=digits != 0, initial=np.inf)
+    return grain

@@ -1,0 +1,60 @@
+"""Random operands whose product cannot hide an error: every sum of them is exact, in any order."""
+
+import math
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from rrfunc.numerics.dtypes import DataType
+
+Array: TypeAlias = NDArray[Any]
+
+UNIT_SCALE = 127
+"""The E8M0 code of 1."""
+_MOST_LEVELS = 2048
+
+
+def significant_bits(dtype: DataType) -> int:
+    return dtype.mantissa_bits + 1 if dtype.is_float else dtype.bits - 1
+
+
+def exact_elements(random: np.random.Generator, shape: tuple[int, ...], dtype: DataType, levels: int = 64) -> Array:
+    """Multiples of one power of two, at most `levels` of it in magnitude. Floats stay small enough to sum in f16."""
+    if dtype.is_float:
+        limits = ml_dtypes.finfo(dtype.numpy)
+        step, largest = max(float(limits.smallest_subnormal), 4 / levels), float(limits.max)
+    else:
+        step, largest = 1.0, float(np.iinfo(dtype.numpy).max)
+    levels = min(levels, int(largest / step))
+    table = (np.arange(0 if dtype.is_unsigned else -levels, levels + 1) * step).astype(dtype.numpy)
+    values: Array = table[random.integers(len(table), size=shape, dtype=np.uint16)]
+    return values
+
+
+def exact_operand(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: DataType, accumulator: DataType, block: int | None
+) -> tuple[Array, Array | None]:
+    """The elements and E8M0 codes of an operand whose last axis is K. Any two such operands sum exactly."""
+    # The two operands share the bits that the length of the sum leaves free, and scales take some of those.
+    room = math.sqrt(2 ** significant_bits(accumulator) / max(shape[-1], 1))
+    steps = (room >= 4) + (room >= 64) + (room >= 256) if block else 0
+    levels = min(1 << max(int(room).bit_length() - 1 - steps, 0), _MOST_LEVELS)
+    elements = exact_elements(random, shape, dtype, levels)
+    if room < 1:
+        elements[random.random(shape, np.float32) > room / 2] = 0
+    if block is None:
+        return elements, None
+    by_row = random.integers(3, size=(*shape[:-1], 1), dtype=np.uint8)
+    by_block = random.integers(steps + 1, size=(*shape[:-1], -(-shape[-1] // block)), dtype=np.uint8)
+    return elements, UNIT_SCALE - by_row - by_block
+
+
+def real_values(elements: Array, codes: Array | None, block: int | None) -> Array:
+    """An operand whose last axis is K, as f64."""
+    values = elements.astype(np.float64)
+    if codes is None:
+        return values
+    scales = np.ldexp(1.0, codes.astype(np.int32) - UNIT_SCALE)
+    return values * np.repeat(scales, block or 1, axis=-1)[..., : values.shape[-1]]

@@ -1,0 +1,87 @@
+"""`rr.autotune`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from attrs import evolve
+
+from rrfunc.binding.arguments import NUMBERS, any_view
+from rrfunc.errors import ArgumentError
+from rrfunc.frontend import translate
+from rrfunc.gemm.matmul import jitted, matmul, plan_matmul
+from rrfunc.gemm.tuning.results import save_schedule
+from rrfunc.gemm.tuning.search import OnGpu, Tuning, search
+from rrfunc.gemm.tuning.trials import Workload
+from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.signature import Parameter
+from rrfunc.numerics.block_scaled import BlockScaled
+from rrfunc.numerics.views import HOST, Shape
+from rrfunc.runtime.devices.arrays import to_device
+from rrfunc.runtime.devices.choice import DeviceName
+from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.jit import Jit
+
+
+def autotune(
+    function: Callable[..., Any],
+    *arguments: Any,
+    device: DeviceName = None,
+    schedule: Schedule | None = None,
+    seconds: float = 60.0,
+    max_candidates: int | None = None,
+    executor: Any = None,
+    workers: int | None = None,
+    progress: bool | None = None,
+    **keywords: Any,
+) -> Tuning:
+    """Search for the fastest schedule of this call of `matmul`, or of a function that `jit` can compile.
+
+    Each candidate is checked on a small problem, then ranked by its time on a GPU or else by its modelled cycles.
+    The fields that `schedule` gives are kept. What is found for `matmul` is saved, and later calls use it.
+    `keywords` are `matmul`'s; `executor`, `workers` and `progress` are as in `compile_many`.
+    """
+    out = keywords.get("out")
+    if function is matmul:
+        try:
+            jit, arguments = plan_matmul(*arguments, schedule=schedule, **keywords)
+        except TypeError as error:
+            raise ArgumentError(f"matmul cannot take these arguments: {error}") from None
+    elif keywords.keys() - {"out"}:
+        raise ArgumentError(f"give the function's arguments by position, not as {', '.join(keywords)}")
+    elif isinstance(function, Jit):
+        if function.pipeline is not None:
+            raise ArgumentError("only the default pipeline can be tuned; tune the plain function")
+        jit = Jit(function.function, function.device, schedule or function.schedule)
+    else:
+        jit = Jit(function, schedule=schedule)
+    variant, chosen = jit.variant(*arguments, out=out, device=device)
+    inputs = [each for each in translate(variant.command, variant.target).parameters if each.role == "input"]
+    shapes = {each.name: _shape(each, arguments[each.position], bool(variant.flat_rank)) for each in inputs}
+    workload = Workload(variant, shapes)
+    on_gpu = OnGpu(chosen, tuple(_on(chosen, each) for each in arguments)) if isinstance(chosen, Driver) else None
+    tuning = search(workload, on_gpu, seconds, max_candidates, executor, workers, progress)
+    return keep_for_matmul(workload, tuning) if function is matmul else tuning
+
+
+def keep_for_matmul(workload: Workload, tuning: Tuning) -> Tuning:
+    path = save_schedule(workload.graph(), tuning.schedule, tuning.is_measured)
+    jitted.cache_clear()
+    return evolve(tuning, saved_to=path)
+
+
+def _shape(parameter: Parameter, argument: Any, is_flat: bool) -> Shape:
+    if not parameter.sizes:
+        return ()
+    if isinstance(argument, BlockScaled):
+        argument = argument.stored_scales if parameter.part == "scales" else argument.stored_data
+    shape = any_view(argument).geometry.shape
+    return (math.prod(shape),) if is_flat else shape
+
+
+def _on(gpu: Driver, argument: Any) -> Any:
+    """Copies a host array once, and not for every candidate."""
+    if isinstance(argument, NUMBERS):
+        return argument
+    view = any_view(argument.stored_data if isinstance(argument, BlockScaled) else argument)
+    return to_device(argument, gpu) if view.device == HOST and view.geometry.shape else argument

@@ -1,0 +1,166 @@
+"""The search: the compiler's own shortlist, in turn with small changes to the best schedule so far."""
+
+import math
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from attrs import evolve, frozen
+from tqdm import tqdm
+
+from rrfunc.errors import ArgumentError, Error, ScheduleError
+from rrfunc.gemm.tuning import trials
+from rrfunc.gemm.tuning.trials import Workload
+from rrfunc.gemm.tuning.workers import run_each
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.schedule import STORE_PATHS, Schedule
+from rrfunc.passes.complete_schedule import candidates
+from rrfunc.passes.support.products import instructions_for, products
+from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.kernel import Kernel
+
+_TIMING_ROUNDS = 3
+
+
+class Trial(NamedTuple):
+    """`cost` is measured seconds on a GPU and modelled cycles otherwise, or infinite if there is an `error`."""
+
+    schedule: Schedule
+    cost: float
+    error: str | None = None
+
+
+@frozen
+class Tuning:
+    """`trials` are best first. `default` is that of the schedule that the compiler would have chosen."""
+
+    kernel: Kernel
+    trials: tuple[Trial, ...]
+    default: Trial | None
+    is_measured: bool
+    saved_to: Path | None = None
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.trials[0].schedule
+
+    def describe(self, trial: Trial) -> str:
+        cost = f"{trial.cost * 1e6:,.1f} us measured" if self.is_measured else f"{trial.cost:,.0f} modelled cycles"
+        return trial.error or cost
+
+    def __str__(self) -> str:
+        failed = sum(each.error is not None for each in self.trials)
+        default = f"; the default has {self.describe(self.default)}" if self.default and not self.default.error else ""
+        return f"best of {len(self.trials)} candidates ({failed} failed): {self.describe(self.trials[0])}{default}"
+
+
+class OnGpu(NamedTuple):
+    """The call to time."""
+
+    gpu: Driver
+    arguments: tuple[Any, ...]
+
+
+def search(
+    workload: Workload,
+    on_gpu: OnGpu | None,
+    seconds: float,
+    max_candidates: int | None,
+    executor: Any,
+    workers: int | None,
+    progress: bool | None,
+) -> Tuning:
+    if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+        raise ArgumentError(f"seconds must be a finite number from 0 up, not {seconds!r}")
+    if max_candidates is not None and not (isinstance(max_candidates, int) and max_candidates >= 1):
+        raise ArgumentError(f"max_candidates must be a positive integer or None, not {max_candidates!r}")
+    start, graph = time.monotonic(), workload.graph()
+    default, done = next(candidates(graph)), list[Trial]()
+
+    def proposed() -> Iterator[Schedule]:
+        for count, schedule in enumerate(_proposals(graph, done, on_gpu is not None)):
+            if count and (count == max_candidates or time.monotonic() > start + seconds):
+                return
+            yield schedule
+
+    def seconds_left() -> float | None:
+        """The search waits for the default in any case, so that it never ends with something slower."""
+        has_default = any(each.schedule == default for each in done)
+        return max(start + seconds - time.monotonic(), 0) if has_default and not min(done, key=_cost).error else None
+
+    work: Any = partial(trials.build if on_gpu else trials.model, workload)
+    layout = "tuning: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
+    with tqdm(total=max(seconds, 1), bar_format=layout, disable=None if progress is None else not progress) as bar:
+        for schedule, outcome in run_each(work, proposed(), executor, workers, seconds_left):
+            done.append(_trial(workload, schedule, outcome, on_gpu))
+            bar.set_postfix_str(f"{len(done)} candidates", refresh=False)
+            bar.update(min(time.monotonic() - start, bar.total) - bar.n)
+    ranked = tuple(sorted(done, key=lambda each: (each.cost, each.schedule != default, repr(each.schedule))))
+    if ranked[0].error:
+        raise ScheduleError(f"none of the {len(ranked)} candidates worked; the first: {ranked[0].error}")
+    first = next((each for each in ranked if each.schedule == default), None)
+    return Tuning(workload.variant.compile(ranked[0].schedule), ranked, first, on_gpu is not None)
+
+
+def _cost(trial: Trial) -> float:
+    return trial.cost
+
+
+def _trial(workload: Workload, schedule: Schedule, outcome: Any, on_gpu: OnGpu | None) -> Trial:
+    """The GPU is timed from here, one candidate at a time, so that none disturbs another."""
+    try:
+        if isinstance(outcome, Error):
+            raise outcome
+        if on_gpu is None:
+            return Trial(schedule, outcome)
+        trials.check(workload, workload.compile(schedule) if workload.variant.flat_rank else outcome, on_gpu.gpu)
+        return Trial(schedule, min(outcome.time(*on_gpu.arguments, device=on_gpu.gpu) for _ in range(_TIMING_ROUNDS)))
+    except Error as error:
+        return Trial(schedule, math.inf, str(error))
+
+
+def _proposals(graph: KernelGraph, done: list[Trial], is_measured: bool) -> Iterator[Schedule]:
+    """`done` grows between one proposal and the next."""
+    shortlist, seen = candidates(graph), set()
+    while True:
+        nearby = _neighbours(graph, min(done, key=_cost).schedule if done else next(candidates(graph)), is_measured)
+        count = len(seen)
+        for source in (shortlist, nearby):
+            if schedule := next((each for each in source if each not in seen), None):
+                seen.add(schedule)
+                yield schedule
+        if len(seen) == count:
+            return
+
+
+def _neighbours(graph: KernelGraph, best: Schedule, is_measured: bool) -> Iterator[Schedule]:
+    """The schedules that fit and differ from `best` in one choice that the user left open."""
+    for change in _changes(graph, best, is_measured):
+        if all(getattr(graph.schedule, name) is None for name in change):
+            dependent = {name: getattr(graph.schedule, name) for name in ("swizzle_tile_a", "swizzle_tile_b")}
+            try:
+                yield next(candidates(evolve(graph, schedule=evolve(best, **dependent, **change))))
+            except Error:
+                continue
+
+
+def _changes(graph: KernelGraph, best: Schedule, is_measured: bool) -> Iterator[dict[str, Any]]:
+    found = products(graph)
+    if not found:
+        yield from ({"vector": vector} for vector in (4, 8, 16, 2))
+        yield from ({"waves": (waves, 1)} for waves in (2, 8, 16))
+        return
+    yield from ({"waves": waves} for waves in ((2, 2), (2, 4), (4, 2), (1, 4), (4, 1)))
+    yield from ({"store": store} for store in STORE_PATHS if store.endswith("Buffer"))
+    yield from ({"instruction": each.shape} for each in instructions_for(graph.target, found[0])[:2])
+    yield from ({"load_a": path, "load_b": path} for path in ("BufferToLDS", "BufferToLDSViaVGPR"))
+    yield from ({f"load_{side}": "BufferToVGPR"} for side in "ab")
+    if scaled := [f"load_scale_{each.name}" for each in found[0].operands if each.scales]:
+        for path in ("BufferToVGPR", "BufferToLDS", "BufferToLDSViaVGPR"):
+            yield dict.fromkeys(scaled, path) | {"swizzle_scale": None}
+    yield {"interleave": not best.interleave}
+    if is_measured:  # The model knows nothing of caches.
+        yield from ({"workgroup_mapping": (0, band)} for band in (0, 4, 8, 16))
+        yield from ({"xcc_remap": chiplets} for chiplets in (1, graph.target.chiplets))

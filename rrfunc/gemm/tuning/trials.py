@@ -1,0 +1,135 @@
+"""Trying one schedule: compile it, check it on a small problem, and model it on the real one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from attrs import evolve, frozen
+
+from rrfunc.binding.allocation import fitting_strides, numpy_array
+from rrfunc.binding.indices import Indices
+from rrfunc.binding.samples import make_arguments
+from rrfunc.errors import Error
+from rrfunc.frontend import translate
+from rrfunc.interpreter import interpret
+from rrfunc.ir.expressions import Argument, Expr
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.signature import Parameter
+from rrfunc.ir.traversal import leaves
+from rrfunc.numerics.block_scaled import BlockScaled
+from rrfunc.numerics.dtypes import as_dtype, u8
+from rrfunc.numerics.stored import Stored
+from rrfunc.numerics.views import Geometry, Shape
+from rrfunc.passes.identify_parallel_dimensions import identify_parallel_dimensions
+from rrfunc.passes.support.products import products
+from rrfunc.passes.support.tensors import LOADS, output_view, views
+from rrfunc.runtime.devices.choice import DeviceName
+from rrfunc.runtime.kernel import Kernel
+from rrfunc.runtime.variants import Variant
+
+_PAST_THE_TILE = 5
+_ELEMENTWISE_LENGTH = 5000
+
+
+@frozen
+class Workload:
+    """What to tune. It holds the shape of each input, by its parameter's name, and no data: so it travels cheaply."""
+
+    variant: Variant
+    shapes: Mapping[str, Shape]
+
+    def graph(self) -> KernelGraph:
+        return identify_parallel_dimensions(translate(self.variant.command, self.variant.target, self.variant.schedule))
+
+    def compile(self, schedule: Schedule) -> Kernel:
+        """For arrays of the command's own rank, as `shapes` are."""
+        return evolve(self.variant, flat_rank=None).compile(schedule)
+
+    @property
+    def blocks(self) -> list[int]:
+        return [getattr(spec, "block", 1) for spec in self.variant.command.inputs.values()]
+
+
+def build(workload: Workload, schedule: Schedule) -> Kernel:
+    """What a worker can do for a GPU that it does not have."""
+    kernel = workload.variant.compile(schedule)
+    kernel.code_object  # noqa: B018 - made on first use.
+    return kernel
+
+
+def model(workload: Workload, schedule: Schedule) -> float:
+    """The modelled cycles of a schedule that gives the right result on the emulator."""
+    kernel = workload.compile(schedule)
+    check(workload, kernel, "emulator")
+    arguments: dict[int, Any] = {}
+    for each in _inputs(kernel.manifest.parameters):
+        value = 1 if each.by_value else _uninitialised(each, workload.shapes[each.name])
+        if each.part == "scales":
+            value = BlockScaled(arguments[each.position], value, each.k_axis or 0, block=workload.blocks[each.position])
+        arguments[each.position] = value
+    return kernel.profile(*(value for _, value in sorted(arguments.items()))).cycles
+
+
+def check(workload: Workload, kernel: Kernel, device: DeviceName) -> None:
+    """Compares the kernel with the graph before any pass, on data that sums exactly."""
+    graph = workload.graph()
+    shapes = _small_shapes(graph, workload.shapes, kernel.schedule)
+    arguments = make_arguments(graph, shapes, workload.blocks, 0, exact=True)
+    results = kernel(*arguments, device=device), interpret(graph, *arguments)
+    for found, expected in zip(*(each if isinstance(each, tuple) else (each,) for each in results), strict=True):
+        # A GPU's exponential may differ from NumPy's in the last places, and a misplaced element differs by far more.
+        dtype = as_dtype(expected.dtype)
+        tolerance = max(float(ml_dtypes.finfo(dtype.numpy).eps), 1e-6) if dtype.is_float else 0
+        right = np.isclose(found.astype(float), expected.astype(float), tolerance, 1e-6, equal_nan=True)
+        if not right.all():
+            raise Error(f"it gave a wrong result in {np.count_nonzero(~right)} of {right.size} elements")
+
+
+def _inputs(parameters: tuple[Parameter, ...]) -> list[Parameter]:
+    return [each for each in parameters if each.role == "input"]
+
+
+def _small_shapes(graph: KernelGraph, shapes: Mapping[str, Shape], schedule: Schedule) -> dict[str, Shape]:
+    """Two tiles each way, the second ragged, and enough trips of the K loop to go round every buffer twice."""
+    wanted: list[tuple[Expr, int]] = [(size, _ELEMENTWISE_LENGTH) for size in output_view(graph).sizes[-1:]]
+    if schedule.tile and (found := products(graph)):
+        trips = 2 * max(schedule.stages or 1, schedule.unroll or 1) + 1
+        wanted = list(zip(output_view(graph).sizes[-2:], schedule.tile, strict=False))
+        wanted += [(product.depth, trips * schedule.tile[2]) for product in found]
+    most = {
+        leaf.name: size + _PAST_THE_TILE for expr, size in wanted for leaf in leaves(expr) if isinstance(leaf, Argument)
+    }
+    sizes = {each.name: list(each.sizes) for each in _inputs(graph.parameters)}
+    values = {
+        size.name: actual
+        for name in sizes
+        for size, actual in zip(sizes[name], shapes[name], strict=True)
+        if isinstance(size, Argument)
+    }
+    # The loads say which sizes are one and the same, and how many scales go with them.
+    for view in views(graph, LOADS):
+        for axis in view.axes:
+            if view.user.parameter in sizes and axis.dim >= 0:
+                sizes[view.user.parameter][axis.dim] = axis.size
+    for leaf in {leaf for each in sizes.values() for size in each for leaf in leaves(size)}:
+        if isinstance(leaf, Argument):
+            limit = most.get(leaf.name, 2)
+            values[leaf.name] = min(values[leaf.name], limit + -limit % leaf.multiple)
+    return {name: tuple(Indices(each)(values)) for name, each in sizes.items()}
+
+
+def _uninitialised(parameter: Parameter, shape: Shape) -> Any:
+    """An argument that takes no memory until it is read, which the cycle model does not do."""
+    geometry = Geometry(parameter.dtype, parameter.bits, shape, (), parameter.layout, parameter.k_axis)
+    geometry = geometry._replace(strides=fitting_strides(parameter, geometry.stored_shape))
+    held_shape, byte_strides, item = geometry.in_bytes()
+    held_type = parameter.dtype if parameter.bits >= 8 else u8
+    storage = numpy_array(
+        Geometry(held_type, 8 * item, held_shape, tuple(each // item for each in byte_strides)), False
+    )
+    if not shape:
+        return storage
+    axis = parameter.k_axis if parameter.layout else geometry.strides.index(1) if parameter.bits < 8 else 0
+    return Stored(storage, parameter.dtype, shape, axis or 0, parameter.layout)
