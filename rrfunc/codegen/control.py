@@ -27,10 +27,9 @@ def _assign(assign: ops.Assign, _: Target, statement: Statement, function: Funct
     is_tile = isinstance(registers.node(tile), ThreadTile)
     count = assign.count if is_tile else 1
     if isinstance(expr, DataFlowTag) and expr.step == 1 and isinstance(registers.node(expr.tag), ThreadTile):
-        if count * expr.dtype.bits % 32 == 0:
-            registers.write(
-                tile, assign.slot, count, registers.packed(expr.tag, range(expr.slot, expr.slot + count)), True
-            )
+        if expr.dtype.bits < 32:
+            value = registers.carried(expr.tag, range(expr.slot, expr.slot + count))
+            registers.write(tile, assign.slot, count, value, True)
             return
     elif count == 1 and _is_index(expr):
         registers.write(tile, assign.slot, 1, function.index(expr, expr.dtype.bits))
@@ -89,17 +88,13 @@ class _Merge:
         registers, values = self._registers, []
         for tile, slots in self.fragments:
             dtype = registers.node(tile).dtype
-            packed = self._is_packed(tile, slots)
-            if None in registers.slots(tile)[slots.start : slots.stop]:
-                shape = ("i32", len(slots) * dtype.bits // 32) if packed else (element_type(dtype), len(slots))
-                values.append(Value("poison", *shape))
+            if None not in registers.slots(tile)[slots.start : slots.stop]:
+                values.append((registers.carried if dtype.bits < 32 else registers.elements)(tile, slots))
+            elif dtype.bits < 32:
+                values.append(Value("poison", "i32", -(-len(slots) * dtype.bits // 32)))
             else:
-                values.append((registers.words if packed else registers.elements)(tile, slots))
+                values.append(Value("poison", element_type(dtype), len(slots)))
         return self._function.builder.block, values
-
-    def _is_packed(self, tile: int, slots: range) -> bool:
-        bits = self._registers.node(tile).dtype.bits
-        return bits < 32 and len(slots) * bits % 32 == 0
 
     def enter(self, block: str, values: list[Value] | None = None) -> None:
         """Begin a block that knows nothing from inside, except these values of the fragments."""
@@ -107,7 +102,7 @@ class _Merge:
         self._function.index.known = self._known.copy()
         self._registers.tiles = {tile: slots.copy() for tile, slots in self._before.items()}
         for (tile, slots), value in zip(self.fragments, values or (), strict=False):
-            self._registers.write(tile, slots.start, len(slots), value, self._is_packed(tile, slots))
+            self._registers.write(tile, slots.start, len(slots), value, True)
 
     def placeholders(self, like: list[Value]) -> list[Value]:
         return [value._replace(name=self._function.builder.fresh()) for value in like]

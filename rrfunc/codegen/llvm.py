@@ -12,6 +12,8 @@ OPTIONS = (
     "-amdgpu-codegenprepare-break-large-phis=0",
     # A loop with two exits would otherwise be rebuilt around flags, with copies of every accumulator.
     "-structurizecfg-skip-uniform-regions",
+    # The passes have already shared and hoisted what these would, and they take a third of the time.
+    "-amdgpu-scalar-ir-passes=0",
     "-amdgpu-atomic-optimizer-strategy=None",
     # LLVM 22 drops a zero extension that follows a sign extension when it folds both into one operand.
     "-amdgpu-sdwa-peephole=0",

@@ -33,6 +33,8 @@ def load_into(function: Function, access: ops.Access, tile: int, bits: int, read
     builder, count, bit = function.builder, len(access.slots), address_of(access).bit
     if count * bits % 8 == 0:
         value = read(*_carrier(count * bits), ZERO)
+        if value.bits < 32 and bits <= 8:  # Widening is free here, and takes an instruction in any later block.
+            value = builder.cast("zext", value, "i32")
     elif count == 1:
         value = builder.cast("zext", read("i8", 1, ZERO), "i32")
         if 8 % bits:  # The element may run into the next byte.

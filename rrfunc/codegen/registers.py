@@ -120,6 +120,16 @@ class Registers:
             places.append((piece.value, offset // 32))
         return [self._word(value, index) for value, index in places]
 
+    def carried(self, tile: int, slots: range) -> Value:
+        """The slots' bits as the low ones of whole dwords, with no instruction spent on the rest."""
+        pieces, size = self._pieces(tile, slots), len(slots) * self.node(tile).dtype.bits
+        if size % 32 == 0:
+            return self.words(tile, slots)
+        if size < 32 and pieces[0].packed and pieces[0].start == slots[0] and pieces.count(pieces[0]) == len(slots):
+            return self._word(pieces[0].value, 0)
+        value = self.packed(tile, slots)
+        return self._builder.vector([self._word(value, i) for i in range(-(-size // 32))])
+
     def words(self, tile: int, slots: Sequence[int]) -> Value:
         return self._builder.bitcast(self.packed(tile, slots), "i32")
 

@@ -14,9 +14,11 @@ from rrfunc.ir.operations import (
     ConditionalOp,
     DoWhileOp,
     ForLoopOp,
+    KeepOrder,
     LDSAccess,
     LoadLDSTile,
     LoadTileDirect2LDS,
+    MatrixMultiply,
     Wait,
 )
 from rrfunc.passes.declaration import declare_pass
@@ -133,7 +135,7 @@ class _Synchroniser:
                         raise GraphError(
                             f"operation {each.tag} needs a barrier, inside a branch that lanes disagree on"
                         )
-                    result += [Statement(wait)] * (wait != Wait()) + [Statement(Barrier())]
+                    _insert_barrier(result, wait)
                     pending = pending.after_wait(wait).after_barrier()
                 pending = pending.after_access(region, type(operation))
             result.append(each)
@@ -153,3 +155,15 @@ class _Synchroniser:
             if pending | after == pending:
                 return each._replace(body=body), pending | at_breaks
             pending |= after
+
+
+def _insert_barrier(block: list[Statement], wait: Wait) -> None:
+    """At the end of the block, or if multiplies end it, each under one of those, where its cycles are hidden."""
+    place = len(block)
+    for operation in [Barrier()] + [wait] * (wait != Wait()):
+        before = place - 1 - (place > 0 and isinstance(block[place - 1].operation, KeepOrder))
+        if before >= 0 and isinstance(block[before].operation, MatrixMultiply):
+            place = before
+            block[place:place] = map(Statement, (KeepOrder(), operation, KeepOrder()))
+        else:
+            block.insert(place, Statement(operation))

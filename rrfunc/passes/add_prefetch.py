@@ -1,22 +1,25 @@
 """Turns the K loop into a pipeline, in which each trip fetches for later ones."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from attrs import evolve
 
 from rrfunc.ir.dimensions import LDS, ThreadTile
 from rrfunc.ir.edges import Duplicate
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.expressions import ZERO, Conditional, DataFlowTag, Expr, Maximum, literal
+from rrfunc.ir.expressions import ONE, TRUE, ZERO, Conditional, DataFlowTag, Expr, LessThan, Maximum, Minimum, literal
 from rrfunc.ir.graph import KernelGraph, Statement, statement
 from rrfunc.ir.operations import Access, Assign, ForLoopOp, LDSAccess, LoadGlobal
-from rrfunc.ir.reindex import Reindexer
-from rrfunc.ir.simplify import conjunction, conjuncts, is_uniform, simplify
+from rrfunc.ir.simplify import Substitution, conjunction, conjuncts, is_uniform, simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.grid import rewrite_k_loops
 from rrfunc.passes.support.loop_body import LDS_LATENCY, LoopBody, can_reorder
 from rrfunc.passes.support.vectors import parts_of, with_parts
+
+_LONG_TRIP = 2048
+"""Cycles of multiplies, beside which the memory path has time to spare."""
 
 
 @declare_pass(
@@ -43,13 +46,9 @@ class _Pipeliner:
         self._stages = editor.graph.schedule.stages or 1
         self._parts = LoopBody(editor.graph, loop.body)
         loads = [part for each in loop.body for part in parts_of(each) if isinstance(part, LoadGlobal)]
-        masks = dict.fromkeys(load.mask for load in loads)
-        self._whole_masks = {
-            mask: conjunction(term for term in conjuncts(mask) if self._counter not in leaves(term)) for mask in masks
-        }
-        self._is_ragged = any(
-            self._counter in leaves(term) and not is_uniform(term) for mask in masks for term in conjuncts(mask)
-        )
+        terms = dict.fromkeys(term for load in loads for term in conjuncts(load.mask))
+        self._edge_terms = [term for term in terms if self._counter in leaves(term)]
+        self._is_ragged = not all(map(is_uniform, self._edge_terms))
         self._duplicates: dict[int, int] = {}
 
     def run(self) -> list[Statement]:
@@ -57,10 +56,11 @@ class _Pipeliner:
         for lds in {body[i].links["LDS"] for i in parts.reads}:
             editor.nodes[lds] = evolve(editor.node(lds, LDS), buffers=self._stages)
         if not editor.graph.schedule.prefetch:
-            return [self._loop._replace(body=tuple(self._in_buffer(each, counter) for each in body))]
+            self._is_ragged = False
+            return [self._loop._replace(body=tuple(self._for_trip(range(len(body)), counter)))]
         ahead = max(self._stages - 1, 1)
         early = self._early_reads()
-        carried = parts.in_order_of_use(i for i in parts.register_loads if self._is_prefetched(body[i]))
+        carried = parts.in_order_of_use(i for i in parts.register_loads if self._is_prefetched(i))
 
         before = []
         for trip in range(self._stages + 1):
@@ -85,9 +85,8 @@ class _Pipeliner:
         ]
         return [*before, self._loop._replace(body=tuple(trip_body))]
 
-    def _is_prefetched(self, load: Statement) -> bool:
-        is_scale = self._editor.node(load.links["TILE"], ThreadTile).operand.startswith("scale")
-        if is_scale:
+    def _is_prefetched(self, load: int) -> bool:
+        if self._parts.is_scale(load):
             return bool(self._editor.graph.schedule.prefetch_scale)
         return sum(map(self._parts.registers, self._parts.register_loads)) <= self._parts.register_budget
 
@@ -99,40 +98,41 @@ class _Pipeliner:
         for count, i in enumerate(reads):
             registers += parts.registers(i)
             in_time = parts.first_use.get(i, 0) * parts.multiply_cycles >= remaining + LDS_LATENCY
-            if in_time or registers > 0.55 * parts.register_budget:
+            if (in_time and not parts.is_scale(i)) or registers > 0.55 * parts.register_budget:
                 return reads[:count]
             remaining -= parts.read_cycles(i)
         return reads
 
     def _for_trip(self, places: Iterable[int], trip: Expr) -> list[Statement]:
         """These statements as they are for another trip."""
-        trip, last = simplify(trip), simplify(Maximum(self._trips - 1, ZERO))
-        is_whole = trip not in (ZERO, self._counter)
-        if not self._is_ragged:
-            tile = trip
-        elif is_whole:
-            tile = trip - 1
-        else:
-            tile = Conditional(trip < 1, last, Maximum(trip - 1, ZERO))
-        renamed = Reindexer(values={self._counter: simplify(tile)})
-        exists = simplify(trip < self._trips)
+        trip = simplify(trip)
+        buffer, is_ahead = simplify(trip % self._stages), trip not in (ZERO, self._counter)
+        tile, exists = self._tile_ahead(trip) if is_ahead else (self._own_tile(trip), TRUE)
+        renamed, masks = Substitution({self._counter: tile}), dict[Expr, Expr]()
+        bindings = cache(lambda at: tuple((axis, renamed(value)) for axis, value in at))
 
         def moved(access: Access) -> Access:
             if isinstance(access, LDSAccess):
-                return evolve(access, buffer=buffer)
-            if is_whole:
-                return evolve(access, at=renamed.node(access.at), mask=conjunction([whole(access), exists]))
-            return renamed.node(access)
+                return access if buffer is access.buffer else evolve(access, buffer=buffer)
+            if (mask := access.mask) not in masks:
+                terms = (term for term in conjuncts(mask) if self._counter not in leaves(term))
+                masks[mask] = conjunction([*terms, exists]) if is_ahead else renamed(mask)
+            return evolve(access, at=bindings(access.at), mask=masks[mask])
 
-        def whole(access: Access) -> Expr:
-            return self._whole_masks[access.mask]
-
-        buffer = simplify(trip % self._stages)
         return [with_parts(self._loop.body[i], moved) for i in places]
 
-    def _in_buffer(self, each: Statement, trip: Expr) -> Statement:
-        buffer = simplify(trip % self._stages)
-        return with_parts(each, lambda part: evolve(part, buffer=buffer) if isinstance(part, LDSAccess) else part)
+    def _own_tile(self, trip: Expr) -> Expr:
+        return Conditional(trip < 1, self._trips - 1, Maximum(trip - 1, ZERO)) if self._is_ragged else trip
+
+    def _tile_ahead(self, trip: Expr) -> tuple[Expr, Expr]:
+        """The whole tile that a later trip takes, and the condition for loading it."""
+        skipped = int(self._is_ragged)
+        if self._parts.cycles < _LONG_TRIP:
+            return trip - skipped, simplify(trip < self._trips)
+        # Loading the last tile again, from the cache, takes fewer instructions than turning the loads off.
+        first_exists = Substitution({self._counter: ZERO})(conjunction(self._edge_terms))
+        tile = Minimum(trip - skipped, Maximum(self._trips - 1 - skipped, ZERO))
+        return tile, simplify(LessThan(ONE, self._trips)) if skipped else first_exists
 
     def _into_duplicate(self, load: Statement) -> Statement:
         """The multiplies of this trip may still need the slots that it would write."""

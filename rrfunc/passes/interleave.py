@@ -6,7 +6,7 @@ from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import DataFlowTag
 from rrfunc.ir.graph import KernelGraph, Program, Statement
-from rrfunc.ir.operations import Assign, KeepOrder, LDSAccess, LoadGlobal, Wait
+from rrfunc.ir.operations import Assign, KeepOrder, LDSAccess, LoadGlobal, LoadTileDirect2LDS, Wait
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.grid import rewrite_k_loops
 from rrfunc.passes.support.loop_body import LDS_LATENCY, LoopBody, can_reorder
@@ -87,7 +87,7 @@ class _Timeline:
         fills_end = early_start - gap if self._fills_feed_early else parts.cycles - parts.multiply_cycles
         read_due, fill_due = 0.0, 0.0 if self._late else gap
         if prefetching and self._early:
-            self._out.append(Statement(Wait(lds=True)))
+            self._out += [Statement(Wait(lds=True)), Statement(KeepOrder())]
         while self._fills and not prefetching:
             self._place(self._fills.popleft())
         for number, multiply in enumerate(parts.multiplies):
@@ -115,7 +115,9 @@ class _Timeline:
                 self._fetch(self._early)
             if len(self._out) > count:
                 self._out.insert(count, Statement(KeepOrder()))
-                self._out.append(Statement(KeepOrder()))
+                # A direct load is left free to trade places with a multiply, which fills its wait for M0.
+                if not isinstance(self._out[-1].operation, LoadTileDirect2LDS):
+                    self._out.append(Statement(KeepOrder()))
         for i in (*self._ahead, *self._fills, *self._early, *range(len(parts.body))):
             self._place(i)
         return tuple(self._out)

@@ -9,8 +9,8 @@ from rrfunc.ir.dimensions import VGPR, MacroTileNumber
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import Expr, Minimum, ceil_divide, literal
-from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
-from rrfunc.ir.operations import Assign
+from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, walk
+from rrfunc.ir.operations import Assign, KeepOrder
 from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.chains import Chain
@@ -112,7 +112,7 @@ def _epilogue(
         body += lowering.lower(loads, following) if following else ()
         for tag, accumulator in accumulators.items():
             body += results.move(accumulator, lowering.tiles[tag], batch)
-        body += lowering.lower(rest, batch)
+        body += [*lowering.lower(rest, batch), statement(KeepOrder())]
     return body
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from rrfunc.ir.dimensions import Storage
+from rrfunc.ir.dimensions import Storage, ThreadTile
 from rrfunc.ir.effects import Place, effects
 from rrfunc.ir.graph import KernelGraph, Program
 from rrfunc.ir.operations import (
@@ -19,6 +19,7 @@ from rrfunc.passes.support.budget import operand_registers
 
 LDS_LATENCY = 96
 """Cycles to allow between a read of LDS and its use."""
+_ISSUE_CYCLES = 8
 _MOVABLE = (Assign, Exchange, LoadGlobal, LoadLDSTile, LoadTileDirect2LDS, MatrixMultiply, StoreLDSTile)
 
 
@@ -105,8 +106,12 @@ class LoopBody:
         return last
 
     def in_order_of_use(self, places: Iterable[int]) -> list[int]:
-        wanted = dict.fromkeys(places)
-        return [i for i in self.first_use if i in wanted] + [i for i in wanted if i not in self.first_use]
+        """Scales come first and together: they take few registers, and LLVM reads two neighbours as one."""
+        rank = {i: number for number, i in enumerate(self.first_use)}
+        return sorted(places, key=lambda i: (0, i) if self.is_scale(i) else (1, rank.get(i, len(rank))))
+
+    def is_scale(self, i: int) -> bool:
+        return self._graph.coordinates.node(self.body[i].links["TILE"], ThreadTile).operand.startswith("scale")
 
     def registers(self, i: int) -> int:
         """How many a load fills."""
@@ -117,7 +122,7 @@ class LoopBody:
 
     def read_cycles(self, i: int) -> float:
         """How long LDS takes to serve a read for a wave on each SIMD."""
-        return self.registers(i) * self._read_cycles_per_register
+        return max(self.registers(i) * self._read_cycles_per_register, _ISSUE_CYCLES)
 
     @cached_property
     def register_budget(self) -> int:
