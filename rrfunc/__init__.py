@@ -48,6 +48,8 @@ if TYPE_CHECKING:
         where,
     )
     from rrfunc.gemm.matmul import matmul
+    from rrfunc.gemm.tuning.autotune import autotune
+    from rrfunc.gemm.tuning.bulk import compile_many
     from rrfunc.interpreter import interpret
     from rrfunc.ir.forms.difference import diff
     from rrfunc.ir.forms.dot import to_dot
@@ -110,6 +112,8 @@ _NAMES = {
         " random_bits random_number random_state relu sigmoid silu sqrt stochastic_round tanh where"
     ),
     "gemm.matmul": "matmul",
+    "gemm.tuning.autotune": "autotune",
+    "gemm.tuning.bulk": "compile_many",
     "interpreter": "interpret",
     "ir.forms.difference": "diff",
     "ir.forms.dot": "to_dot",

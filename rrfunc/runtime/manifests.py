@@ -5,8 +5,11 @@ from typing import Any
 
 from rrfunc.codegen.manifest import KernelArgument, Manifest
 from rrfunc.errors import FormatError
+from rrfunc.ir.expressions import Argument
 from rrfunc.ir.forms.codec import decode, encode
 from rrfunc.ir.signature import Parameter
+from rrfunc.ir.traversal import expressions_in
+from rrfunc.numerics.dtypes import i64
 
 FORMAT, VERSION = "rrfunc kernel", 1
 ARGUMENT_BYTES_LIMIT = 1 << 15
@@ -46,6 +49,9 @@ def _check(manifest: Manifest) -> None:
     for parameter in manifest.parameters:
         if not _is_sound(parameter, len(names)):
             raise FormatError(f"the fields of the parameter {parameter.name!r:.80} contradict each other")
+    for expr in expressions_in(manifest.parameters):
+        if expr.dtype is not i64 or (isinstance(expr, Argument) and expr.multiple < 1):
+            raise FormatError("a size or stride of the manifest is no index, or has a multiple under 1")
     end = 0
     for argument in manifest.arguments:
         if isinstance(argument.source, str) and argument.source not in names:
