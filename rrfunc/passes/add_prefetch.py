@@ -8,7 +8,19 @@ from attrs import evolve
 from rrfunc.ir.dimensions import LDS, ThreadTile
 from rrfunc.ir.edges import Duplicate
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.expressions import ONE, TRUE, ZERO, Conditional, DataFlowTag, Expr, LessThan, Maximum, Minimum, literal
+from rrfunc.ir.expressions import (
+    ONE,
+    TRUE,
+    ZERO,
+    Conditional,
+    Coordinate,
+    DataFlowTag,
+    Expr,
+    LessThan,
+    Maximum,
+    Minimum,
+    literal,
+)
 from rrfunc.ir.graph import KernelGraph, Statement, statement
 from rrfunc.ir.operations import Access, Assign, ForLoopOp, LDSAccess, LoadGlobal
 from rrfunc.ir.simplify import Substitution, conjunction, conjuncts, is_uniform, simplify
@@ -16,7 +28,7 @@ from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.grid import rewrite_k_loops
 from rrfunc.passes.support.loop_body import LDS_LATENCY, LoopBody, can_reorder
-from rrfunc.passes.support.vectors import parts_of, with_parts
+from rrfunc.passes.support.vectors import cutting_terms, parts_of, whole_vectors, with_parts
 
 _LONG_TRIP = 2048
 """Cycles of multiplies, beside which the memory path has time to spare."""
@@ -48,7 +60,17 @@ class _Pipeliner:
         loads = [part for each in loop.body for part in parts_of(each) if isinstance(part, LoadGlobal)]
         terms = dict.fromkeys(term for load in loads for term in conjuncts(load.mask))
         self._edge_terms = [term for term in terms if self._counter in leaves(term)]
-        self._is_ragged = not all(map(is_uniform, self._edge_terms))
+        self._overrunning = {
+            each.links["USER"]
+            for each in loop.body
+            if isinstance(load := next(iter(parts_of(each)), None), LoadGlobal)
+            and not load.first
+            and any(
+                self._counter not in leaves(t) for t in cutting_terms(load.mask, self._element(each), len(load.slots))
+            )
+        }
+        """A vector may run past the end of a row that is not along K. In all but the last tile, that reads padding."""
+        self._is_ragged = bool(self._overrunning) or not all(map(is_uniform, self._edge_terms))
         self._duplicates: dict[int, int] = {}
 
     def run(self) -> list[Statement]:
@@ -119,7 +141,15 @@ class _Pipeliner:
                 masks[mask] = conjunction([*terms, exists]) if is_ahead else renamed(mask)
             return evolve(access, at=bindings(access.at), mask=masks[mask])
 
-        return [with_parts(self._loop.body[i], moved) for i in places]
+        return [
+            whole_vectors(each, self._element(each))
+            if is_ahead and each.links.get("USER") in self._overrunning
+            else each
+            for each in (with_parts(self._loop.body[i], moved) for i in places)
+        ]
+
+    def _element(self, access: Statement) -> Coordinate:
+        return self._editor.coordinate(access.links["ELEMENT"])
 
     def _own_tile(self, trip: Expr) -> Expr:
         return Conditional(trip < 1, self._trips - 1, Maximum(trip - 1, ZERO)) if self._is_ragged else trip

@@ -8,7 +8,7 @@ from rrfunc.ir.dimensions import ThreadTile, User, Wavefront
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import FALSE, ZERO, Coordinate, Equal, Expr, LessThan
 from rrfunc.ir.graph import KernelGraph, Program, Statement
-from rrfunc.ir.operations import ConditionalOp, GlobalAccess, LoadTileDirect2LDS
+from rrfunc.ir.operations import Break, ConditionalOp, GlobalAccess, LoadTileDirect2LDS
 from rrfunc.ir.polynomial import partition, polynomial_range, to_expr
 from rrfunc.ir.simplify import conjunction, is_uniform, simplify
 from rrfunc.ir.traversal import leaves
@@ -38,7 +38,7 @@ class _Narrower:
         result: list[Statement] = []
         run: list[Statement] = []
         for each in block:
-            if each.body or each.orelse:
+            if each.body or each.orelse or isinstance(each.operation, Break):
                 result += [*self._run(run), each._replace(body=self.block(each.body), orelse=self.block(each.orelse))]
                 run = []
             else:

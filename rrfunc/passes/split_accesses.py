@@ -9,6 +9,7 @@ from rrfunc.ir.graph import KernelGraph, Statement, statement, transform, walk
 from rrfunc.ir.indexing import direction_of, index_of
 from rrfunc.ir.operations import Access, Assign, GlobalAccess, LoadGlobal, LoadLDSTile
 from rrfunc.ir.polynomial import common_factor
+from rrfunc.ir.simplify import simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.grid import is_k_loop
@@ -60,6 +61,8 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
         base = 0 if user.parameter is None else 8 * user.align
     else:
         bits, unit, base, most_needed = editor.node(memory, LDS).dtype.bits, 1, 128, 8
+    # Only rows that follow one another in memory have padding between them.
+    has_padding = is_global and not user.large and all(axis in leaves(simplify(index)) for axis, _ in access.at)
     width = gcd(len(access.slots), access.first, 16 if is_global and bits == 6 else wide_elements(bits))
     while width > 1:
         stride, start = stride_within(index, element, width)
@@ -74,7 +77,8 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
         )
         size = width * bits
         is_whole = size % 8 == 0 and (not is_global or size != 24)
-        if stride == bits // unit and is_whole and aligned % (size if overruns else min(size, most_needed)) == 0:
+        is_aligned = aligned % size == 0 and has_padding if overruns else aligned % min(size, most_needed) == 0
+        if stride == bits // unit and is_whole and is_aligned:
             return width, False
         width //= 2
     return 1, False

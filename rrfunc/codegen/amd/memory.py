@@ -39,7 +39,8 @@ def _operands(function: Function, access: ops.GlobalAccess, user: User, extra: E
         base = function.parameter(user.parameter)
         if address.bias:
             base = builder.emit(f"getelementptr i8, {base}, i64 {address.bias}", base.element)
-        reach: Expr = literal(ops.OUT_OF_RANGE - 1)
+        # LLVM lets descriptors share equal words, and then copies them into place in every trip of a loop.
+        reach: Expr = literal(ops.OUT_OF_RANGE - 1 - function.arguments[str(user.parameter)][0].offset)
         size = function.index(reach if shared is TRUE else Conditional(shared, reach, ZERO), 64)
         flags = integer(_DESCRIPTOR_FLAGS.get(function.graph.target.name, _CDNA_FLAGS))
         return builder.call("llvm.amdgcn.make.buffer.rsrc", "ptr addrspace(8)", 1, base, "i16 0", size, flags)

@@ -65,7 +65,8 @@ def whole_vectors(each: Statement, element: Coordinate) -> Statement:
     """The statement with each mask saying of all elements what it said of the first."""
 
     def of_first(access: Access) -> Access:
-        mask = Substitution({element: literal(access.first)})(access.mask)
-        return evolve(access, mask=mask)
+        if element not in leaves(access.mask):
+            return access
+        return evolve(access, mask=Substitution({element: literal(access.first)})(access.mask))
 
     return with_parts(each, of_first)
