@@ -13,7 +13,7 @@ from rrfunc.numerics import dlpack
 from rrfunc.numerics.dtypes import DataType, as_dtype, fp4, u8
 from rrfunc.numerics.layouts import Layout
 
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int, ...]
 HOST = "cpu"
 
