@@ -18,7 +18,7 @@ class Value(NamedTuple):
 
     @property
     def type(self) -> str:
-        return vector_type(self.element, self.width)
+        return self.element if self.width == 1 else f"<{self.width} x {self.element}>"
 
     @property
     def bits(self) -> int:
@@ -29,7 +29,7 @@ class Value(NamedTuple):
 
 
 def vector_type(element: str, width: int) -> str:
-    return element if width == 1 else f"<{width} x {element}>"
+    return Value("", element, width).type
 
 
 def element_type(dtype: DataType) -> str:

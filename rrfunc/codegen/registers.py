@@ -24,10 +24,13 @@ class Registers:
     def __init__(self, builder: Builder, coordinates: Coordinates) -> None:
         self._builder = builder
         self._coordinates = coordinates
+        self._nodes: dict[int, Storage] = {}
         self.tiles: dict[int, list[Piece | None]] = {}
 
     def node(self, tile: int) -> Storage:
-        return self._coordinates.node(tile, Storage)
+        if tile not in self._nodes:
+            self._nodes[tile] = self._coordinates.node(tile, Storage)
+        return self._nodes[tile]
 
     def slots(self, tile: int) -> list[Piece | None]:
         if tile not in self.tiles:

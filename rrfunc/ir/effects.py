@@ -1,6 +1,7 @@
 """What each operation reads and writes: all that a pass needs to know before it moves one."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from rrfunc.dispatch import Visitor
@@ -28,8 +29,16 @@ def effects(statement: Statement) -> Effects:
     return _effects(statement.operation, statement.links)
 
 
+@lru_cache(maxsize=8)
+def _as_dict(links: Links) -> dict[ops.Role, int]:
+    """A loop's hundreds of multiplies share their links, and a dict is ten times faster to read."""
+    return dict(links)
+
+
 def _values_read(expressions: Iterable[Expr], count: int = 1) -> tuple[Place, ...]:
     found = {leaf for expr in expressions for leaf in leaves(expr) if isinstance(leaf, DataFlowTag)}
+    if not found:
+        return ()
     return tuple(
         (leaf.tag, range(leaf.slot, leaf.slot + count * leaf.step, leaf.step) if leaf.step else (leaf.slot,))
         for leaf in sorted(found, key=lambda leaf: (leaf.tag, leaf.slot, leaf.step))
@@ -37,7 +46,8 @@ def _values_read(expressions: Iterable[Expr], count: int = 1) -> tuple[Place, ..
 
 
 def _address_reads(access: ops.Access) -> tuple[Place, ...]:
-    return _values_read([access.mask, *expressions_in(access.address)])
+    address = access.address
+    return _values_read((access.mask, address.lane, address.uniform, address.bit) if address else (access.mask,))
 
 
 def _buffer(access: ops.LDSAccess, links: Links) -> Place:
@@ -97,15 +107,15 @@ def _direct(copy: ops.LoadTileDirect2LDS, links: Links) -> Effects:
 
 @_effects.register(ops.MatrixMultiply)
 def _multiply(multiply: ops.MatrixMultiply, links: Links) -> Effects:
-    shape = multiply.instruction
-    dest = links["DEST"], range(multiply.dest, multiply.dest + shape.result_slots)
+    shape, tags = multiply.instruction, _as_dict(links)
+    dest = tags["DEST"], range(multiply.dest, multiply.dest + shape.result_slots)
     operands: tuple[tuple[ops.Role, int, int], ...] = (
         ("LHS", multiply.lhs, shape.operand_slots),
         ("RHS", multiply.rhs, shape.operand_slots),
         ("LHS_SCALE", multiply.lhs_scale, shape.scales_per_lane),
         ("RHS_SCALE", multiply.rhs_scale, shape.scales_per_lane),
     )
-    reads = [(links[role], range(slot, slot + count)) for role, slot, count in operands if role in links]
+    reads = [(tags[role], range(slot, slot + count)) for role, slot, count in operands if role in tags]
     return Effects((*reads, dest), (dest,))
 
 

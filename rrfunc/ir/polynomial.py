@@ -4,11 +4,12 @@ A polynomial maps each product of atoms to its coefficient; the empty product is
 expression that is not a sum or a product. Polynomials are shared, and never changed once returned.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import reduce
 from math import gcd
 from operator import add, mul
 from typing import TypeAlias
+from weakref import WeakValueDictionary
 from zlib import crc32
 
 from rrfunc.ir.expressions import (
@@ -22,9 +23,12 @@ from rrfunc.ir.expressions import (
     literal,
 )
 from rrfunc.ir.ranges import Range, multiply_ranges, value_range
+from rrfunc.ir.traversal import leaves
 
 Product: TypeAlias = tuple[Expr, ...]
 Polynomial: TypeAlias = dict[Product, int]
+
+_sums: "WeakValueDictionary[object, Expr]" = WeakValueDictionary()
 
 
 def _rank(expr: Expr) -> int:
@@ -73,8 +77,23 @@ def times(lhs: Polynomial, rhs: Polynomial) -> Polynomial:
 
 def partition(polynomial: Polynomial, test: Callable[[Product], bool]) -> tuple[Polynomial, Polynomial]:
     """The terms whose products pass the test, and the rest."""
-    passed = {product: coefficient for product, coefficient in polynomial.items() if test(product)}
-    return passed, {product: n for product, n in polynomial.items() if product not in passed}
+    passed: Polynomial = {}
+    rest: Polynomial = {}
+    for product, coefficient in polynomial.items():
+        (passed if test(product) else rest)[product] = coefficient
+    return passed, rest
+
+
+def partition_by_leaves(polynomial: Polynomial, wanted: Set[Expr]) -> tuple[Polynomial, Polynomial]:
+    """The terms that depend on any of these leaves, and the rest."""
+
+    def depends(product: Product) -> bool:
+        for factor in product:  # noqa: SIM110 - a generator would double the time of the simplifier's inner loop.
+            if not wanted.isdisjoint(leaves(factor)):
+                return True
+        return False
+
+    return partition(polynomial, depends)
 
 
 def polynomial_range(polynomial: Polynomial) -> Range:
@@ -110,6 +129,8 @@ def _split(polynomial: Polynomial, divisor: int) -> tuple[Polynomial, Polynomial
 def _digits(polynomial: Polynomial, base: int) -> tuple[Polynomial, Polynomial] | None:
     """Its quotient and remainder by `base`, if they take no division."""
     quotient, rest = _split(polynomial, base)
+    if len(rest) == (() in rest):
+        return quotient, rest
     low, high = polynomial_range(rest)
     if low // base != high // base:
         return None
@@ -221,16 +242,27 @@ def to_expr(polynomial: Polynomial) -> Expr:
     """The canonical expression. Terms that share a stride are summed first, so it is multiplied once."""
     if (lone := _lone_atom(polynomial)) is not None:
         return lone
+    if (value := as_constant(polynomial)) is not None:
+        return literal(value)
+    if () in polynomial:  # The copies of an unrolled access differ only here, and so share the rest.
+        value = polynomial[()]
+        rest = to_expr({product: n for product, n in polynomial.items() if product})
+        return rest + value if value > 0 else rest - -value
+    key = frozenset(polynomial.items())
+    if (found := _sums.get(key)) is None:
+        found = _sums[key] = _sum_of_terms(polynomial)
+    return found
+
+
+def _sum_of_terms(polynomial: Polynomial) -> Expr:
     by_stride: dict[Expr | None, Polynomial] = {}
-    for product in sorted(polynomial, key=lambda product: (not product, *map(_rank, product))):
+    for product in sorted(polynomial, key=lambda product: tuple(map(_rank, product))):
         stride = next(filter(_argument_in, product), None)
         others = list(product)
         if stride is not None:
             others.remove(stride)
         by_stride.setdefault(stride, {})[tuple(others)] = polynomial[product]
-    terms: list[tuple[Expr | None, int]] = [
-        (reduce(mul, product) if product else None, n) for product, n in by_stride.pop(None, {}).items()
-    ]
+    terms = [(reduce(mul, product), n) for product, n in by_stride.pop(None, {}).items()]
     for stride, group in by_stride.items():
         assert stride is not None
         factor = common_factor(group) * (-1 if max(group.values()) < 0 else 1)
@@ -240,10 +272,8 @@ def to_expr(polynomial: Polynomial) -> Expr:
         terms.insert(0, (stride if group == {(): 1} else to_expr(group) * stride, factor))
     gains, losses = ([_scaled(term, n * sign) for term, n in terms if n * sign > 0] for sign in (1, -1))
     total = reduce(add, gains) if gains else ZERO
-    if not gains and len(losses) == 1 and isinstance(losses[0], Literal):
-        return literal(-losses[0].value)
     return total - reduce(add, losses) if losses else total
 
 
-def _scaled(term: Expr | None, factor: int) -> Expr:
-    return literal(factor) if term is None else term if factor == 1 else term * factor
+def _scaled(term: Expr, factor: int) -> Expr:
+    return term if factor == 1 else term * factor

@@ -19,6 +19,7 @@ class Substitution:
     def __init__(self, bindings: Mapping[Expr, Expr] | Iterable[tuple[Expr, Expr]] = ()) -> None:
         bindings = dict(bindings)
         self._bound = frozenset(bindings)
+        self._decided: dict[Expr, Expr] = {}
         self._done = {leaf: expand(value) for leaf, value in bindings.items()}
 
     def expand(self, expr: Expr) -> Polynomial:
@@ -32,9 +33,7 @@ class Substitution:
 
     def within(self, polynomial: Polynomial) -> Polynomial:
         """The polynomial with the leaves replaced in each of its atoms."""
-        changed, total = p.partition(
-            polynomial, lambda product: any(not self._bound.isdisjoint(leaves(factor)) for factor in product)
-        )
+        changed, total = p.partition_by_leaves(polynomial, self._bound)
         for product, coefficient in changed.items():
             total = p.plus(total, reduce(p.times, map(self.expand, product)), coefficient)
         return total
@@ -43,7 +42,12 @@ class Substitution:
         if expr.dtype is i64:
             return p.to_expr(self.expand(expr))
         if expr.dtype is bool_:
-            return _decide(expr, self)
+            if expr not in self._decided:
+                decided = _decide(expr, self)
+                if not self._bound:
+                    return decided
+                self._decided[expr] = decided
+            return self._decided[expr]
         return map_operands(expr, lambda operand: self(operand) if operand.dtype is i64 else operand)
 
 
@@ -107,7 +111,7 @@ _decide.register((e.BitwiseNegate, e.BitwiseXor, e.Conditional))(map_operands)
 def _comparison(expr: e.Comparison, within: Substitution) -> Expr:
     if expr.lhs.dtype is not i64:
         return expr
-    difference = p.plus(within.expand(expr.lhs), within.expand(expr.rhs), -1)
+    difference = within.within(p.plus(expand(expr.lhs), expand(expr.rhs), -1))
     if isinstance(expr, e.Equal | e.NotEqual):
         low, high = p.polynomial_range(difference)
         if low == high == 0 or not low <= 0 <= high:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator
 from functools import cache
+from operator import is_
 from typing import Any, TypeVar
 
 import attrs
@@ -11,6 +12,7 @@ from rrfunc.ir.expressions import Expr
 
 Node = TypeVar("Node")
 Rule = Callable[[Expr], Expr]
+_PLAIN = frozenset({int, bool, str, type(None)})
 
 
 def postorder(root: Expr, known: Container[Expr] = ()) -> Iterator[Expr]:
@@ -56,7 +58,17 @@ def leaves(root: Expr) -> frozenset[Expr]:
     """The arguments, coordinates, stored values and literals in an expression."""
     found: frozenset[Expr] | None = root.__dict__.get("leaves")
     if found is None:
-        found = root.__dict__["leaves"] = frozenset(expr for expr in postorder(root) if not expr.operands)
+        collected, seen, stack = set(), set(), [root]
+        while stack:
+            expr = stack.pop()
+            if not expr.operands:
+                collected.add(expr)
+            elif "leaves" in expr.__dict__:
+                collected |= expr.__dict__["leaves"]
+            elif expr not in seen:
+                seen.add(expr)
+                stack += expr.operands
+        found = root.__dict__["leaves"] = frozenset(collected)
     return found
 
 
@@ -73,8 +85,10 @@ def map_expressions(node: Node, function: Rule) -> Node:
         return function(node)  # type: ignore[return-value]
     kind: type = type(node)
     old: Any = node if kind is tuple else [getattr(node, name) for name in _field_names(kind)]
-    new = [value if type(value) is int else map_expressions(value, function) for value in old]
-    if all(after is before for after, before in zip(new, old, strict=True)):
+    if _PLAIN.issuperset(map(type, old)):
+        return node
+    new = [value if type(value) in _PLAIN else map_expressions(value, function) for value in old]
+    if all(map(is_, new, old)):
         return node
     return tuple(new) if kind is tuple else kind(*new)  # type: ignore[return-value]
 

@@ -8,7 +8,7 @@ from rrfunc.ir.dimensions import ThreadTile, User, Wavefront
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import FALSE, ZERO, Coordinate, Equal, Expr, LessThan
 from rrfunc.ir.graph import KernelGraph, Program, Statement
-from rrfunc.ir.operations import Break, ConditionalOp, GlobalAccess, LoadTileDirect2LDS
+from rrfunc.ir.operations import Break, ConditionalOp, GlobalAccess, KeepOrder, LoadTileDirect2LDS
 from rrfunc.ir.polynomial import partition, polynomial_range, to_expr
 from rrfunc.ir.simplify import conjunction, is_uniform, simplify
 from rrfunc.ir.traversal import leaves
@@ -63,7 +63,9 @@ class _Narrower:
         )
         condition = conjunction(self._none_is_cut(*test) for test in tests)
         wide = tuple(self._whole(each) if self._cut(each) else each for each in middle)
-        narrow = tuple(new for each in middle for new in (self._narrow(each) if self._cut(each) else [each]))
+        # Left free, LLVM would issue all the narrow loads at once, each into a register of its own.
+        narrowed = ([*self._narrow(each), Statement(KeepOrder())] if self._cut(each) else [each] for each in middle)
+        narrow = tuple(new for statements in narrowed for new in statements)
         chosen = narrow if condition is FALSE else [Statement(ConditionalOp(condition), body=wide, orelse=narrow)]
         return [*run[: cut[0]], *chosen, *run[cut[-1] + 1 :]]
 

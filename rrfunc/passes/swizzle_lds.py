@@ -36,7 +36,7 @@ def swizzle_lds(graph: KernelGraph) -> KernelGraph:
     reads = {each.links["LDS"]: each for each in reversed(statements) if type(each.operation) is LoadLDSTile}
     loads = {each.links["TILE"]: each for each in statements if type(each.operation) is LoadGlobal}
     for store in statements:
-        if type(store.operation) is StoreLDSTile and editor.node(store.links["TILE"], ThreadTile).operand in ("a", "b"):
+        if type(store.operation) is StoreLDSTile and editor.node(store.links["TILE"], ThreadTile).operand:
             lds, user = store.links["LDS"], loads[store.links["TILE"]].links["USER"]
             edges = [
                 edge

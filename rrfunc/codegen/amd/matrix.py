@@ -1,5 +1,7 @@
 """MFMA and WMMA."""
 
+from functools import cache
+
 from rrfunc.codegen.builder import Value, element_type, integer
 from rrfunc.codegen.function import Function, emit_operation
 from rrfunc.codegen.matrix import multiply_lanewise
@@ -23,8 +25,6 @@ def _multiply(multiply: MatrixMultiply, target: Amd, statement: Statement, funct
     shape, links, registers = multiply.instruction, statement.links, function.registers
     if not shape.intrinsic:
         return multiply_lanewise(multiply, statement, function)
-    if shape not in target.instructions(shape.a, shape.b, shape.accumulator):
-        raise TargetError(f"{target} has no instruction {shape}")
     element = _operand_type(target, shape)
     a, b = (
         function.builder.bitcast(registers.packed(links[role], range(slot, slot + shape.operand_slots)), element)
@@ -42,7 +42,10 @@ def _multiply(multiply: MatrixMultiply, target: Amd, statement: Statement, funct
     return registers.write(links["DEST"], multiply.dest, shape.result_slots, total)
 
 
+@cache
 def _operand_type(target: Amd, shape: Instruction) -> str:
+    if shape not in target.instructions(shape.a, shape.b, shape.accumulator):
+        raise TargetError(f"{target} has no instruction {shape}")
     if shape.a is bf16 and shape.operand_slots >= 8 and target.name != "gfx1201":
         return "bfloat"
     if shape.a.bits > 8:

@@ -71,7 +71,7 @@ def plan_staging(
             vector //= 2
         depth = max(gcd(lines, widest, 1 << max(share // vector, 1).bit_length() - 1), whole_bytes)
     else:
-        while vector * bits > 32 and bits != 6 and lines * width < vector * lanes:
+        while vector > 1 and vector * bits > 32 and bits != 6 and lines * width < vector * lanes:
             vector //= 2
     turns = -(-lines * width // (vector * depth * lanes))
     # A transposing read of 6-bit elements takes 12 bytes from a 16-byte boundary.

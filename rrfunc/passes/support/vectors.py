@@ -8,8 +8,8 @@ from attrs import evolve
 from rrfunc.ir.expressions import Coordinate, Expr, literal
 from rrfunc.ir.graph import Statement
 from rrfunc.ir.operations import Access, LoadTileDirect2LDS
-from rrfunc.ir.polynomial import Polynomial, partition
-from rrfunc.ir.simplify import Substitution, conjuncts, simplify
+from rrfunc.ir.polynomial import Polynomial, partition_by_leaves, recombine
+from rrfunc.ir.simplify import Substitution, conjuncts, expand
 from rrfunc.ir.traversal import leaves
 
 
@@ -22,8 +22,7 @@ def in_vectors(axis: Coordinate, width: int) -> tuple[Substitution, Coordinate]:
 def stride_within(index: Expr, axis: Coordinate, width: int) -> tuple[int | None, Polynomial]:
     """The constant step of `index` within each `width` values of `axis`, if it has one, and its first value."""
     substitution, place = in_vectors(axis, width)
-    terms = substitution.expand(simplify(index))
-    moving, rest = partition(terms, lambda product: any(place in leaves(factor) for factor in product))
+    moving, rest = partition_by_leaves(recombine(substitution.within(expand(index)), expand), {place})
     return (moving.get((place,), 0) if moving.keys() <= {(place,)} else None), rest
 
 
@@ -32,7 +31,7 @@ def cutting_terms(mask: Expr, element: Coordinate, width: int) -> list[Expr]:
     if width == 1:
         return []
     substitution, place = in_vectors(element, width)
-    return [term for term in conjuncts(mask) if place in leaves(substitution(term))]
+    return [term for term in conjuncts(mask) if element in leaves(term) and place in leaves(substitution(term))]
 
 
 def pieces(whole: Statement, width: int) -> list[Statement]:
