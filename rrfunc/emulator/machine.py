@@ -126,7 +126,7 @@ class Batch:
         trips = self._trips[key]
         if trips < _FIRST_LOOK_FOR_PROGRESS:
             return False
-        needed = self.program.steering.needs[waves.block].registers
+        needed = self.program.steering.needs[waves.block]
         reads_memory = bool(needed & MEMORY_BITS)
         state = (self._changes() * reads_memory, [waves.row(register).tobytes() for register in members(needed)])
         if state == self._snapshots.get(key):

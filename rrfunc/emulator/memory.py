@@ -93,6 +93,8 @@ class GlobalMemory:
     def __init__(self, spans: Iterable[Span], is_rehearsal: bool = False) -> None:
         self.spans = tuple(spans)
         self.is_rehearsal = is_rehearsal
+        self.atomic_result: int | None = None
+        """In a rehearsal, what to pretend that other workgroups have left for every atomic."""
         self.changes = 0
 
     def load(self, waves: Waves, access: Access) -> Array:

@@ -112,11 +112,13 @@ class _Timer:
             ]
             for wave in range(len(trace.trails))
         ]
-        loops = self.program.loops
-        self.innermost = [header for header, body in loops.items() if body & loops.keys() == {header}]
         self.shortened = tuple(trace.trails)
-        for header in self.innermost:
+        self.skipped: dict[int, int] = {}
+        # Inner loops come first, so a trip of an outer one stands for itself with its inner loops cut short.
+        for header in sorted(self.program.loops, key=lambda header: len(self.program.loops[header])):
+            trips = _trips(self.shortened, header)
             self.shortened = self._resized(header, 2 * self._settled(header), grow=False)
+            self.skipped[header] = trips - _trips(self.shortened, header)
         self.simulate = cache(lambda trails, copies: simulate(self.program.gpu, self.events, trails, copies))
 
     def _cost(self, step: Step, wave: int) -> float:
@@ -125,8 +127,12 @@ class _Timer:
 
     def _settled(self, header: int) -> int:
         """The trips after which a loop is taken to be steady; even, since some alternate between two rhythms."""
-        length = sum(len(self.program.steps[block]) for block in self.program.loops[header])
-        return 2 * min(max(_INSTRUCTIONS_TO_SETTLE // (2 * length), 2), 12)
+        body = self.program.loops[header]
+        length, is_outer = (
+            sum(len(self.program.steps[block]) for block in body),
+            len(body & self.program.loops.keys()) > 1,
+        )
+        return 2 * min(max(_INSTRUCTIONS_TO_SETTLE // (2 * length), 1 if is_outer else 2), 12)
 
     def _resized(self, header: int, trips: int, grow: bool) -> tuple[Trail, ...]:
         return tuple(with_trips(trail, header, self.program.loops[header], trips, grow) for trail in self.shortened)
@@ -150,10 +156,10 @@ class _Timer:
     def cycles(self, copies: int) -> float:
         """For this many workgroups at once on one compute unit."""
         total: float = self.simulate(self.shortened, copies)
-        for header in self.innermost:
-            if skipped := _trips(self.trace.trails, header) - _trips(self.shortened, header):
+        for header, skipped in self.skipped.items():
+            if skipped:
                 total += skipped * copies * self.loop(header, copies).cycles
-        return total
+        return max(total, copies * self.matrix_cycles(self.trace.trails, fastest=False) / SIMDS)
 
 
 def _trips(trails: Sequence[Trail], header: int) -> int:

@@ -53,8 +53,12 @@ class Estimate:
 class Rehearsal(Batch):
     """Counts each block as one unit of work, and notes the blocks that each wave visits."""
 
-    def __init__(self, dispatch: Dispatch, workgroups: Sequence[int], blocks: float) -> None:
-        super().__init__(dispatch, workgroups, GlobalMemory(dispatch.spans, is_rehearsal=True), False, blocks)
+    def __init__(
+        self, dispatch: Dispatch, workgroups: Sequence[int], blocks: float, atomic_result: int | None = None
+    ) -> None:
+        memory = GlobalMemory(dispatch.spans, is_rehearsal=True)
+        memory.atomic_result = atomic_result
+        super().__init__(dispatch, workgroups, memory, False, blocks)
 
     def execute(self, waves: Waves) -> None:
         self.work += 1
@@ -78,6 +82,12 @@ class Rehearsal(Batch):
         return [*self.runnable, *(waves for stopped in self.stopped.values() for waves in stopped)]
 
 
+def compared_gap(waves: Waves, step: Step) -> int | None:
+    """For a comparison of integers, how far apart its sides are in the first lane."""
+    sides = [read(waves).flat[0] for read in step[1].compared]
+    return int(sides[1]) - int(sides[0]) if len(sides) == 2 and isinstance(sides[0], np.integer) else None
+
+
 class _Count(Rehearsal):
     """Also remembers what the comparisons saw, to tell how long an unfinished loop would go on."""
 
@@ -86,10 +96,8 @@ class _Count(Rehearsal):
         self.gaps: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
 
     def run_step(self, waves: Waves, step: Step) -> None:
-        if self.work > _BLOCKS_REHEARSED * 0.95 and len(step[1].compared) == 2:
-            a, b = (read(waves).flat[0] for read in step[1].compared)
-            if isinstance(a, np.integer):
-                self.gaps[id(waves), step[0].line].append((len(waves.trail), int(b) - int(a)))
+        if self.work > _BLOCKS_REHEARSED * 0.95 and (gap := compared_gap(waves, step)) is not None:
+            self.gaps[id(waves), step[0].line].append((len(waves.trail), gap))
         super().run_step(waves, step)
 
     def work_left(self, waves: Waves) -> int:

@@ -3,55 +3,84 @@
 Running only those counts a kernel's work, and traces it for the cycle model, at a small part of the cost.
 """
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rrfunc.emulator.isa.decoding import Step
 from rrfunc.emulator.listing import Listing
-from rrfunc.emulator.registers import EXEC_BITS, MEMORY_BITS, VECTOR_BIT
+from rrfunc.emulator.registers import EXEC_BITS, MEMORY_BITS, SCRATCH_BIT, VECTOR_BIT
 
-
-class Need(NamedTuple):
-    registers: int = 0
-    beyond_exec: int = 0
-    """Vector registers that are read under a later EXEC, so that one write may not supply every lane."""
+_FIRST_SLOT_BIT = VECTOR_BIT + 512
+_FIXED_SLOT = re.compile(r"(?:off, (?:[va]\S+, )?off|off, s\S+, 0)(?: offset:(\d+))?(?: [a-z]\S*)*$")
 
 
 class Slice(NamedTuple):
     """For each block: the instructions kept, each with whether it must run or only be located; its inputs."""
 
     steps: Sequence[Sequence[tuple[Step, bool]]]
-    needs: Sequence[Need]
+    needs: Sequence[int]
+
+
+class _Flow(NamedTuple):
+    """What an instruction reads, writes and wholly replaces. Each dword of a spill slot counts as a register."""
+
+    step: Step
+    uses: int
+    defines: int
+    replaces: int
 
 
 def backward_slice(listing: Listing, blocks: Sequence[Sequence[Step]], follows_addresses: bool) -> Slice:
+    flows = _flows(listing, blocks)
     kept: list[list[tuple[Step, bool]]] = [[] for _ in blocks]
-    needs = [Need()] * len(blocks)
-    outputs: list[Need | None] = [None] * len(blocks)
+    needs, outputs = [0] * len(blocks), [-1] * len(blocks)
     is_settled = False
     while not is_settled:
         is_settled = True
         for block in reversed(range(len(blocks))):
-            need = Need()
+            needed = 0
             for successor in listing.successors(block):
-                need = Need(*(ours | theirs for ours, theirs in zip(need, needs[successor], strict=True)))
-            if need != outputs[block]:
-                outputs[block], is_settled = need, False
-                kept[block], needs[block] = _slice_block(blocks[block], need, follows_addresses)
-    return Slice(kept, needs)
+                needed |= needs[successor]
+            if needed != outputs[block]:
+                outputs[block], is_settled = needed, False
+                kept[block], needs[block] = _slice_block(flows[block], needed, follows_addresses)
+    return Slice(kept, [need % (1 << _FIRST_SLOT_BIT) | SCRATCH_BIT * bool(need >> _FIRST_SLOT_BIT) for need in needs])
 
 
-def _slice_block(steps: Sequence[Step], need: Need, follows_addresses: bool) -> tuple[list[tuple[Step, bool]], Need]:
+def _slice_block(flows: Sequence[_Flow], needed: int, follows_addresses: bool) -> tuple[list[tuple[Step, bool]], int]:
     kept = []
-    needed, beyond_exec = need
-    for step in reversed(steps):
+    for step, uses, defines, replaces in reversed(flows):
         instruction = step[1]
-        if instruction.defines & EXEC_BITS:
-            beyond_exec |= needed >> VECTOR_BIT << VECTOR_BIT
-        if instruction.condition or (instruction.defines & needed and not instruction.matrix):
+        if instruction.condition or (defines & needed and not instruction.matrix):
             kept.append((step, True))
-            needed = needed & (~instruction.defines | MEMORY_BITS | beyond_exec) | instruction.uses
-        elif instruction.traffic and follows_addresses:
+            needed = needed & ~replaces | uses
+            continue
+        needed &= ~replaces
+        if instruction.traffic and follows_addresses:
             kept.append((step, False))
             needed |= instruction.traffic.uses
-    return kept[::-1], Need(needed, beyond_exec)
+    return kept[::-1], needed
+
+
+def _flows(listing: Listing, blocks: Sequence[Sequence[Step]]) -> list[list[_Flow]]:
+    """A write under a narrowed EXEC leaves old lanes. Where a branch skips it, that edge already says so."""
+    spills = [step for steps in blocks for step in steps if step[0].is_spill and step[1].traffic]
+    slots = {statement.line: _FIXED_SLOT.search(statement.text) for statement, _ in spills}
+    has_fixed_slots, is_narrowed = all(slots.values()), False
+    flows: list[list[_Flow]] = []
+    for block, steps in zip(listing.blocks, blocks, strict=True):
+        flows.append([])
+        for step in steps:
+            statement, instruction = step
+            uses, defines = instruction.uses, instruction.defines
+            if has_fixed_slots and instruction.traffic and (slot := slots.get(statement.line)):
+                uses, defines = uses & ~MEMORY_BITS, defines & ~MEMORY_BITS
+                dwords = max(((uses | defines) >> VECTOR_BIT).bit_count(), 1)
+                bits = (1 << dwords) - 1 << _FIRST_SLOT_BIT + int(slot[1] or 0) // 4
+                uses, defines = (uses, bits) if instruction.traffic.is_store else (uses | bits, defines)
+            replaces = defines & ~MEMORY_BITS & ((1 << VECTOR_BIT) - 1 if is_narrowed else -1)
+            flows[-1].append(_Flow(step, uses, defines, replaces))
+            is_narrowed |= bool(defines & EXEC_BITS) and not statement.opcode.startswith("s_or_b")
+        is_narrowed &= block.target is None or "exec" not in block.statements[-1].opcode
+    return flows

@@ -1,6 +1,7 @@
 """The checks and the cycle model on rrfunc's own GEMMs."""
 
 import re
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import rrfunc as rr
 from rrfunc.emulator.isa.addressing import BufferLocator
+from rrfunc.emulator.machine import Batch
 from tests.emulator.listings import DELETIONS, TARGETS
 
 
@@ -61,3 +63,22 @@ def test_the_profile_counts_the_work_of_the_product(arch):
     assert profile.bytes_loaded == pytest.approx(2 * 2 * size**3 / 128, rel=0.05)
     assert profile.loop.cycles >= profile.loop.matrix_cycles
     assert 0 < profile.occupancy < profile.loop.occupancy <= 1
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("stream_k", [None, "standard"])
+def test_the_profile_follows_the_path_of_the_busiest_workgroup(arch, stream_k, monkeypatch):
+    """Under Stream-K that is the last to arrive, which adds up the others' sums."""
+    kernel, executed, execute = gemm(arch, stream_k), Counter(), Batch.execute
+
+    def counting(batch, waves):
+        for group in waves.ids // batch.dispatch.waves_per_group:
+            executed[batch.workgroups[group]] += len(batch.program.steps[waves.block])
+        execute(batch, waves)
+
+    monkeypatch.setattr(Batch, "execute", counting)
+    check(kernel, 128, 128, 64 * 40)
+
+    profile = kernel.profile(*np.empty((2, 128, 64 * 40), np.float16))
+
+    assert profile.instructions.total == max(executed.values()) * len(executed)

@@ -143,3 +143,30 @@ def test_the_main_loop_is_the_innermost_one_with_the_most_multiplies():
 
     assert (mix, mix.overhead) == (emulator.Mix(mfma=2, salu=2, accumulator_copy=1), 1.5)
     assert emulator.main_loop(listing(MULTIPLY)).total == 0
+
+
+def test_extrapolated_outer_loops_agree_with_simulating_every_trip(monkeypatch):
+    inner = f"{LOAD}{MULTIPLY * 8}s_waitcnt vmcnt(1)\ns_sub_u32 s12, s12, 1\ns_cmp_lg_u32 s12, 0\ns_cbranch_scc1 inner"
+    body = f"s_mov_b32 s12, 40\ninner:\n{inner}\n{READ * 50}s_waitcnt vmcnt(0) lgkmcnt(0)"
+    extrapolated = profile(body, trips=50).cycles
+
+    monkeypatch.setattr(profiling._Timer, "_settled", lambda self, header: 100)
+
+    assert extrapolated == pytest.approx(profile(body, trips=50).cycles, rel=0.03)
+
+
+def test_a_trip_count_is_followed_through_a_spill_and_a_masked_write():
+    body = f"""v_mov_b32 v5, 7
+        s_mov_b64 exec, 2
+        v_mov_b32 v5, 9
+        s_mov_b64 exec, -1
+        scratch_store_dwordx2 off, v[4:5], off offset:8 ; 8-byte Folded Spill
+        v_mov_b32 v5, 0
+        scratch_store_dword off, v5, off ; 4-byte Folded Spill
+        scratch_load_dword v6, off, off offset:12 ; 4-byte Folded Reload
+        v_readlane_b32 s3, v6, 0
+        again:
+        {MULTIPLY}s_sub_u32 s3, s3, 1\ns_cmp_lg_u32 s3, 0\ns_cbranch_scc1 again"""
+    assembly = listing(body).replace(".end_amdhsa_kernel", ".amdhsa_private_segment_fixed_size 16")
+
+    assert emulator.profile(assembly, 1, [None, None]).loop.trips == 7

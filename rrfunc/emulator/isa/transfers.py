@@ -283,6 +283,8 @@ def _atomic(operands: Operands, place: _Place, atomic: _Atomic, data: str, retur
             waves.memory.store(waves, turn, updated)
             # An atomic that changes nothing, as in a spin on a lock, is no progress.
             waves.memory.changes = changes + (turn.rows(old).tobytes() != turn.rows(updated).tobytes())
+        if waves.memory.atomic_result is not None:
+            seen.view(f"u{size}")[...] = waves.memory.atomic_result
         if write:
             write(waves, seen)
 
