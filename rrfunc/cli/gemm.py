@@ -137,6 +137,7 @@ def _finish(generated: "Generated", is_run: bool, benchmark: bool) -> Exit:
 
 def _run(generated: "Generated", benchmark: bool) -> Exit:
     from rrfunc.gemm.client import running
+    from rrfunc.gemm.client.files import write_document
     from rrfunc.gemm.client.notes import timing_notes
 
     job = generated.job
@@ -156,9 +157,6 @@ def _run(generated: "Generated", benchmark: bool) -> Exit:
         say("error", f"largest {validation.comparison.largest_error:.3g}, rnorm {validation.comparison.rnorm:.3g}")
     say("result", validation or "not checked")
     if job.options.yaml:
-        from rrfunc.gemm.client.files import result_document, write_document
-
-        solved = job.solved_options(generated.kernel.schedule)
-        write_document(Path(job.options.yaml), result_document(solved, running.benchmark_document(generated, outcome)))
+        write_document(Path(job.options.yaml), running.result_of(generated, outcome))
         say("wrote", job.options.yaml)
     return Exit.WRONG_RESULT if validation and not validation.passed else Exit.SUCCESS

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rrfunc.gemm.samples import Array, significant_bits
+from rrfunc.gemm.samples import significant_bits
 from rrfunc.numerics.dtypes import DataType, as_dtype
+from rrfunc.numerics.views import Array
 
 
 class Comparison(NamedTuple):
@@ -46,7 +47,7 @@ def compare(
     d: Array,
     a: Array,
     b: Array,
-    c: Array | None,
+    c: Array,
     alpha: float,
     beta: float,
     accumulator: DataType,
@@ -56,7 +57,7 @@ def compare(
     working = np.float32 if accumulator.is_float and accumulator.bits < 64 else np.float64
     with np.errstate(all="ignore"):
         product, slack = _product(a, b, accumulator)
-        scaled, added = alpha * product, 0.0 if c is None or beta == 0 else beta * c.astype(np.float64)
+        scaled, added = alpha * product, beta * c.astype(np.float64) if beta else np.zeros_like(product)
         expected = scaled + added
         # Either product may be rounded before the two are added.
         unrounded = (working(scaled) == scaled) & (working(added) == added) & (working is np.float32)

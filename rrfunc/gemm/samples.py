@@ -1,19 +1,31 @@
 """Random operands whose product cannot hide an error: every sum of them is exact, in any order."""
 
 import math
-from typing import Any, TypeAlias
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
 from rrfunc.numerics.dtypes import DataType
-
-Array: TypeAlias = NDArray[Any]
+from rrfunc.numerics.views import Array
 
 UNIT_SCALE = 127
 """The E8M0 code of 1."""
 _MOST_LEVELS = 2048
+
+
+class Limits(NamedTuple):
+    """Of the positive finite values of a type."""
+
+    smallest: float
+    largest: float
+
+
+def limits_of(dtype: DataType) -> Limits:
+    if not dtype.is_float:
+        return Limits(1, np.iinfo(dtype.numpy).max)
+    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    return Limits(float(info.smallest_subnormal), float(info.max))
 
 
 def significant_bits(dtype: DataType) -> int:
@@ -22,12 +34,9 @@ def significant_bits(dtype: DataType) -> int:
 
 def exact_elements(random: np.random.Generator, shape: tuple[int, ...], dtype: DataType, levels: int = 64) -> Array:
     """Multiples of one power of two, at most `levels` of it in magnitude. Floats stay small enough to sum in f16."""
-    if dtype.is_float:
-        limits = ml_dtypes.finfo(dtype.numpy)
-        step, largest = max(float(limits.smallest_subnormal), 4 / levels), float(limits.max)
-    else:
-        step, largest = 1.0, float(np.iinfo(dtype.numpy).max)
-    levels = min(levels, int(largest / step))
+    limits = limits_of(dtype)
+    step = max(limits.smallest, 4 / levels) if dtype.is_float else 1
+    levels = int(min(levels, limits.largest / step))
     table = (np.arange(0 if dtype.is_unsigned else -levels, levels + 1) * step).astype(dtype.numpy)
     values: Array = table[random.integers(len(table), size=shape, dtype=np.uint16)]
     return values
@@ -57,4 +66,5 @@ def real_values(elements: Array, codes: Array | None, block: int | None) -> Arra
     if codes is None:
         return values
     scales = np.ldexp(1.0, codes.astype(np.int32) - UNIT_SCALE)
-    return values * np.repeat(scales, block or 1, axis=-1)[..., : values.shape[-1]]
+    values *= np.repeat(scales, block or 1, axis=-1)[..., : values.shape[-1]]
+    return values

@@ -9,9 +9,8 @@ import attrs
 import yaml
 
 from rrfunc.errors import ArgumentError, FormatError, LimitError
-from rrfunc.gemm.client.options import SPECS, Options, Settings, in_groups, read_value
+from rrfunc.gemm.client.options import Options, Settings, in_groups, read_value
 from rrfunc.gemm.client.shorthands import ALL_SPECS, expand
-from rrfunc.gemm.client.values import InitMode
 
 FILE_LIMIT = 1 << 20
 NESTING_LIMIT = 4
@@ -114,10 +113,8 @@ def _swizzle_tiles(node: yaml.Node) -> str:
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    def plain(value: object) -> object:
-        return str(value) if isinstance(value, InitMode) else list(value) if isinstance(value, tuple) else value
-
-    return {name: plain(value) for name, value in settings.items() if value is not None}
+    given = {name: value for name, value in settings.items() if value is not None}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
 
 
 def _settings(options: Options) -> Settings:
@@ -149,6 +146,7 @@ def solution_document(options: Options) -> dict[str, Any]:
 
 def problem_document(options: Options) -> dict[str, Any]:
     problem = _plain(in_groups(_settings(options), "problem"))
+    problem |= {name: f"DataInitMode({mode})" for name, mode in problem.items() if name.startswith("initMode")}
     return problem | _plain({"types": _types(options), "workgroupMappingDim": options.workgroupMappingDim})
 
 
@@ -160,14 +158,3 @@ def result_document(options: Options, benchmark: Mapping[str, Any]) -> dict[str,
 def write_document(path: Path, document: Mapping[str, Any]) -> None:
     text = yaml.safe_dump(document, sort_keys=False, explicit_start=True, explicit_end=True, width=120)
     path.write_text(text, encoding="utf-8")
-
-
-def as_flags(settings: Mapping[str, Any]) -> list[str]:
-    """The command-line words that give these settings."""
-
-    def text(name: str, value: object) -> str:
-        if not isinstance(value, tuple):
-            return str(value)
-        return "{}x{}/{}x{}".format(*value) if name == "sts" else ("," if "pad" in name else "x").join(map(str, value))
-
-    return [f"--{name}={text(name, settings[name])}" for name in SPECS if settings.get(name) is not None]

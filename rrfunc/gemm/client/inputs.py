@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from rrfunc.binding.allocation import fitting_strides, numpy_array
@@ -11,12 +10,12 @@ from rrfunc.binding.samples import placed
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.gemm.client.job import Job
 from rrfunc.gemm.client.problem import Matrix, Operand, Problem
-from rrfunc.gemm.client.values import InitMode
-from rrfunc.gemm.samples import UNIT_SCALE, Array, exact_elements, exact_operand, real_values
+from rrfunc.gemm.client.values import normal_parameters
+from rrfunc.gemm.samples import UNIT_SCALE, exact_elements, exact_operand, limits_of, real_values
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.dtypes import DataType, e8m0
 from rrfunc.numerics.stored import Stored
-from rrfunc.numerics.views import Geometry
+from rrfunc.numerics.views import Array, Geometry
 
 SEED = 31415
 UNWRITTEN = 0x7B
@@ -54,8 +53,8 @@ def make_inputs(job: Job, parameters: tuple[Parameter, ...]) -> Inputs:
         c = _initialised(random, (n, m), problem.c.dtype, options.initMode_C)
     elif problem.beta == 0 and problem.c.dtype.specials != "none":
         c[...] = np.nan
-    values = [*_values(problem.a, a), *_values(problem.b, b), c.T, problem.alpha, problem.beta]
-    inputs, arguments = [each for each in parameters if each.role == "input"], []
+    values: list[Any] = [*_values(problem.a, a), *_values(problem.b, b), c.T, problem.alpha, problem.beta]
+    inputs, arguments = [each for each in parameters if each.role == "input"], list[Any]()
     for parameter, value, matrix in zip(inputs, values, problem.arguments(), strict=True):
         if isinstance(matrix, Matrix) and matrix.dtype.bits < 8 and not matrix.layout:
             arguments.append(Stored.of(value, matrix.unit_axis))
@@ -84,27 +83,28 @@ def _values(operand: Operand, side: Side) -> Iterator[Any]:
         yield operand.single_scale
 
 
-def _side(random: np.random.Generator, problem: Problem, operand: Operand, rows: int, mode: InitMode | None) -> Side:
+def _side(random: np.random.Generator, problem: Problem, operand: Operand, rows: int, mode: str | None) -> Side:
     shape, dtype = (rows, problem.sizes[2]), operand.data.dtype
-    elements, codes = exact_operand(random, shape, dtype, problem.accumulator, operand.scales and problem.block)
+    elements, codes = exact_operand(
+        random, shape, dtype, problem.accumulator, problem.block if operand.scales else None
+    )
     if mode:
         elements = _initialised(random, shape, dtype, mode)
-        if codes is not None and mode.name in ("Identity", "Ones", "Zeros"):
+        if codes is not None and mode in ("Identity", "Ones", "Zeros"):
             codes[...] = UNIT_SCALE
     return Side(elements, codes, problem.block, operand.single_scale or 1.0)
 
 
-def _initialised(random: np.random.Generator, shape: tuple[int, int], dtype: DataType, mode: InitMode) -> Array:
-    limits = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else np.iinfo(dtype.numpy)
-    largest = float(limits.max)
+def _initialised(random: np.random.Generator, shape: tuple[int, int], dtype: DataType, mode: str) -> Array:
+    largest = limits_of(dtype).largest
     values: Array
-    match mode.name:
+    match mode:
         case "Ones" | "Zeros":
-            values = np.full(shape, mode.name == "Ones", np.float32)
+            values = np.full(shape, mode == "Ones", np.float32)
         case "Identity":
             values = np.eye(*shape, dtype=np.float32)
-        case "NormalFromFloat":
-            values = random.normal(mode.mean, mode.deviation, shape)
+        case _ if normal := normal_parameters(mode):
+            values = random.normal(*normal, shape)
         case "TrigonometricFromFloat":
             values = np.cos(random.uniform(0, 2 * np.pi, shape))
         case "BoundedAlternatingSign":

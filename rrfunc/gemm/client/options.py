@@ -8,7 +8,7 @@ from attrs import frozen
 
 from rrfunc.errors import ArgumentError
 from rrfunc.gemm.client import values
-from rrfunc.gemm.client.values import InitMode, Reader, boolean, integer, integers, one_of, real
+from rrfunc.gemm.client.values import Reader, boolean, integer, integers, one_of, real
 from rrfunc.ir.schedule import LOAD_PATHS, STORE_PATHS
 
 Group: TypeAlias = Literal["problem", "types", "solution", "launch", "run", "shorthand"]
@@ -55,11 +55,11 @@ class Options:
     beta: float | None = _option("problem", real, "multiplies C (default 0.5, or 1 for integers); 0 never reads it")
     scaleValue_A: float = _option("problem", real, "A's SingleScale, rounded down to a power of two", 1.0)
     scaleValue_B: float = _option("problem", real, _SAME, 1.0)
-    initMode_A: InitMode | None = _option(
+    initMode_A: str | None = _option(
         "problem", values.init_mode, f"{', '.join(values.INIT_MODES)}(mean, sd); by default, data that sums exactly"
     )
-    initMode_B: InitMode | None = _option("problem", values.init_mode, _SAME)
-    initMode_C: InitMode | None = _option("problem", values.init_mode, "the same for C")
+    initMode_B: str | None = _option("problem", values.init_mode, _SAME)
+    initMode_C: str | None = _option("problem", values.init_mode, "the same for C")
 
     type_A: str = _option("types", element_type, f"{', '.join(TYPE_NAMES)}; fp8 and bf8 are FNUZ on gfx942", "float")
     type_B: str = _option("types", element_type, _SAME, "float")

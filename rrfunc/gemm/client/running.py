@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from rrfunc.emulator import Profile
 from rrfunc.errors import DeviceError, TargetError
+from rrfunc.gemm.client.files import result_document
 from rrfunc.gemm.client.inputs import make_inputs
 from rrfunc.gemm.client.job import Generated, find_device
 from rrfunc.gemm.client.timing import Rounds, Timing, time_launches
@@ -64,8 +65,8 @@ def _device(generated: Generated) -> Device | None:
     return device
 
 
-def benchmark_document(generated: Generated, outcome: Outcome) -> dict[str, Any]:
-    """The `benchmark` section of a result file. Times are in nanoseconds, and are only ever measured ones."""
+def result_of(generated: Generated, outcome: Outcome) -> dict[str, Any]:
+    """What a result file holds. Times are in nanoseconds, and are only ever measured ones."""
     kernel, validation, rounds = generated.kernel, outcome.validation, Rounds.of(generated.job.options)
     used = kernel.report.resources if generated.has_listing else None
     document = {
@@ -87,4 +88,6 @@ def benchmark_document(generated: Generated, outcome: Outcome) -> dict[str, Any]
         "ldsBytes": kernel.manifest.lds_bytes,
         "ranOn": outcome.device.name if outcome.device else "interpreter",
     }
-    return document | ({"modelledCycles": round(outcome.profile.cycles)} if outcome.profile else {})
+    if outcome.profile:
+        document["modelledCycles"] = round(outcome.profile.cycles)
+    return result_document(generated.job.solved_options(kernel.schedule), document)

@@ -58,10 +58,9 @@ def requested_schedule(options: Options, problem: Problem) -> Schedule:
         fields["xcc_remap"] = 1
     elif options.workgroupRemapXCC or options.workgroupRemapXCCValue:
         fields["xcc_remap"] = options.workgroupRemapXCCValue or DEFAULT_CHIPLETS
-    shapes = _shapes(options, problem.target)
+    fields |= {field: shape for field, shape in _shapes(options, problem.target).items() if None not in shape}
     return Schedule(
         **fields,
-        **{field: shape for field, shape in shapes.items() if None not in shape},
         bank_swizzle=None if options.ldsBankSwizzle is None else options.ldsBankSwizzle == "Swizzle",
         stream_k=_STREAM_K[options.streamK or "None"],
         workgroups=options.numWGs if _STREAM_K[options.streamK or "None"] else None,
@@ -90,7 +89,7 @@ def _shapes(options: Options, target: Target) -> dict[str, tuple[int | None, ...
     threads, waves_along_n = shapes["waves"]
     if (threads or 0) % target.wave_size:
         raise ScheduleError(
-            f"workgroup_size_x counts threads, so on {target} it must be a multiple of {target.wave_size}, not {threads}"
+            f"workgroup_size_x counts threads, so on {target} must be a multiple of {target.wave_size}, not {threads}"
         )
     return shapes | {"waves": (threads and threads // target.wave_size, waves_along_n)}
 
@@ -110,7 +109,7 @@ def _settled(
     shapes = [getattr(candidate, field) for candidate in candidates(graph)]
     if field == "instruction":
         shapes += [instruction.shape for instruction in _instructions(problem)]
-    merged = [tuple(mine or theirs for mine, theirs in zip(given, shape, strict=True)) for shape in shapes]
+    merged: list[Any] = [tuple(mine or theirs for mine, theirs in zip(given, shape, strict=True)) for shape in shapes]
     refusals = []
     for shape in dict.fromkeys(sorted(merged, key=lambda shape: shape not in shapes)):
         try:
@@ -152,6 +151,4 @@ def solution_settings(schedule: Schedule, target: Target) -> Settings:
         "numWGs": schedule.workgroups if schedule.stream_k else None,
         "unroll_k": schedule.unroll,
     }
-    off = {"loadScale_A": "BufferToVGPR", "loadScale_B": "BufferToVGPR", "padLDS_A": (0, 0), "padLDS_B": (0, 0)}
-    off |= dict.fromkeys(("prefetchMixMemOps", "prefetchScale", "swizzleScale"), False)
-    return settings | {name: value for name, value in off.items() if settings[name] is None}
+    return settings | {name: "BufferToVGPR" for name in ("loadScale_A", "loadScale_B") if settings[name] is None}

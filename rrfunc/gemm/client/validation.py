@@ -12,8 +12,8 @@ from rrfunc.errors import LimitError
 from rrfunc.gemm.client.inputs import Inputs, unwritten_code, unwritten_result
 from rrfunc.gemm.client.job import Job
 from rrfunc.gemm.reference import Comparison, combined, compare
-from rrfunc.gemm.samples import Array
 from rrfunc.ir.schedule import Schedule
+from rrfunc.numerics.views import Array
 from rrfunc.runtime.devices.choice import Device
 from rrfunc.runtime.devices.emulator import Emulator
 from rrfunc.runtime.kernel import Kernel

@@ -1,9 +1,9 @@
-"""Readers of option values. Each takes the text of a flag or of a YAML entry, and raises ValueError(what it expects)."""
+"""Readers of the text of a flag or of a YAML entry. Each refuses by raising ValueError(what it expects)."""
 
 import math
 import re
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 Reader: TypeAlias = Callable[[str], object]
 
@@ -19,16 +19,6 @@ INIT_MODES = (
     "NormalFromFloat",
 )
 LARGEST_FLOAT = 3.4028234e38
-
-
-class InitMode(NamedTuple):
-    name: str
-    mean: float = 0.0
-    deviation: float = 1.0
-
-    def __str__(self) -> str:
-        arguments = f"({self.mean}, {self.deviation})" if self.name == "NormalFromFloat" else ""
-        return f"DataInitMode({self.name}{arguments})"
 
 
 def boolean(text: str) -> bool:
@@ -91,14 +81,19 @@ def operands(letters: str) -> Callable[[str], str]:
     return read
 
 
-def init_mode(text: str) -> InitMode:
+def init_mode(text: str) -> str:
     text = re.sub(r"(?i)^DataInitMode\((.*)\)$", r"\1", text)
-    normal = re.fullmatch(r"(?i)NormalFromFloat\((.*),(.*)\)", text)
-    if normal is None:
-        return InitMode(one_of(*INIT_MODES)(text))
-    if real(normal[2]) < 0:
+    if (normal := normal_parameters(text)) is None:
+        return one_of(*INIT_MODES)(text)
+    if normal[1] < 0:
         raise ValueError("NormalFromFloat(mean, deviation) with a deviation of 0 or more")
-    return InitMode("NormalFromFloat", real(normal[1]), real(normal[2]))
+    return f"NormalFromFloat{normal}"
+
+
+def normal_parameters(mode: str) -> tuple[float, float] | None:
+    """The mean and the standard deviation, if this is a normal distribution."""
+    normal = re.fullmatch(r"(?i)NormalFromFloat(\(([^,]*),(.*)\))?", mode)
+    return None if normal is None else (real(normal[2]), real(normal[3])) if normal[1] else (0.0, 1.0)
 
 
 def architecture(text: str) -> str | None:

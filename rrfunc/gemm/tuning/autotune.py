@@ -43,8 +43,9 @@ def autotune(
     """
     out = keywords.get("out")
     if function is matmul:
+        keywords["schedule"] = schedule
         try:
-            jit, arguments = plan_matmul(*arguments, schedule=schedule, **keywords)
+            jit, arguments = plan_matmul(*arguments, **keywords)
         except TypeError as error:
             raise ArgumentError(f"matmul cannot take these arguments: {error}") from None
     elif keywords.keys() - {"out"}:

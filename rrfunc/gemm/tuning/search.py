@@ -96,7 +96,7 @@ def search(
         for schedule, outcome in run_each(work, proposed(), executor, workers, seconds_left):
             done.append(_trial(workload, schedule, outcome, on_gpu))
             bar.set_postfix_str(f"{len(done)} candidates", refresh=False)
-            bar.update(min(time.monotonic() - start, bar.total) - bar.n)
+            bar.update(min(time.monotonic() - start, seconds) - bar.n)
     ranked = tuple(sorted(done, key=lambda each: (each.cost, each.schedule != default, repr(each.schedule))))
     if ranked[0].error:
         raise ScheduleError(f"none of the {len(ranked)} candidates worked; the first: {ranked[0].error}")
@@ -123,7 +123,7 @@ def _trial(workload: Workload, schedule: Schedule, outcome: Any, on_gpu: OnGpu |
 
 def _proposals(graph: KernelGraph, done: list[Trial], is_measured: bool) -> Iterator[Schedule]:
     """`done` grows between one proposal and the next."""
-    shortlist, seen = candidates(graph), set()
+    shortlist, seen = candidates(graph), set[Schedule]()
     while True:
         nearby = _neighbours(graph, min(done, key=_cost).schedule if done else next(candidates(graph)), is_measured)
         count = len(seen)

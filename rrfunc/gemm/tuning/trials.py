@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from attrs import evolve, frozen
 
@@ -81,7 +80,7 @@ def check(workload: Workload, kernel: Kernel, device: DeviceName) -> None:
     for found, expected in zip(*(each if isinstance(each, tuple) else (each,) for each in results), strict=True):
         # A GPU's exponential may differ from NumPy's in the last places, and a misplaced element differs by far more.
         dtype = as_dtype(expected.dtype)
-        tolerance = max(float(ml_dtypes.finfo(dtype.numpy).eps), 1e-6) if dtype.is_float else 0
+        tolerance = max(2.0**-dtype.mantissa_bits, 1e-6) if dtype.is_float else 0
         right = np.isclose(found.astype(float), expected.astype(float), tolerance, 1e-6, equal_nan=True)
         if not right.all():
             raise Error(f"it gave a wrong result in {np.count_nonzero(~right)} of {right.size} elements")

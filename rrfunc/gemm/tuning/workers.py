@@ -67,7 +67,7 @@ class _Pool(Generic[Item, Result]):
                     self._again.append(next(self._items))
                 except StopIteration:
                     break
-            own = None if self._shared else self._idle.pop() if self._idle else loky.ProcessPoolExecutor(1)
+            own: Any = None if self._shared else self._idle.pop() if self._idle else loky.ProcessPoolExecutor(1)
             try:
                 future = (self._shared or own).submit(self._function, self._again[0])
             except BrokenExecutor:

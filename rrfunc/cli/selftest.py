@@ -1,0 +1,61 @@
+"""Validates a suite of GEMMs on this machine's GPU, then times large ones. It takes a few minutes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import rrfunc
+from rrfunc.cli import Exit, Parser
+from rrfunc.errors import ArgumentError, DeviceError, Error, ScheduleError, TargetError
+
+if TYPE_CHECKING:
+    from rrfunc.gemm.client.suite import Case
+
+
+def run(words: Sequence[str]) -> Exit:
+    parser = Parser("rrfunc selftest", __doc__)
+    parser.add_argument("--device", help="hip, cuda, either with :NUMBER, or emulator:TARGET (default: the first GPU)")
+    parser.add_argument("--only", metavar="TEXT", default="", help="run just the cases with this in their name")
+    parser.add_argument("--yaml", metavar="FILE", type=Path, help="a file for every case's solution and result")
+    arguments = parser.parse_args(words)
+
+    from rrfunc.gemm.client.files import write_document
+    from rrfunc.gemm.client.job import find_device
+    from rrfunc.gemm.client.suite import cases
+
+    device = find_device(arguments.device, None)
+    if arguments.device is None and device.name.startswith("emulator"):
+        raise DeviceError("no GPU was found; install rrfunc[hip] or rrfunc[cuda], or give --device emulator:gfx950")
+    if not (chosen := [case for case in cases() if arguments.only in case.name]):
+        raise ArgumentError(f"no case has {arguments.only!r} in its name")
+    print(f"rrfunc {rrfunc.__version__} on {device.name} ({device.target})")
+    records = {}
+    for case in chosen:
+        # The name comes first, so that it shows even if the driver takes the process down.
+        print(f"{case.name:40}", end="", flush=True)
+        record = records[case.name] = _try(case, device.name, str(device.target))
+        print(f"{record['verdict']:9}{record['detail']}".rstrip())
+        if arguments.yaml:
+            write_document(arguments.yaml, records)
+    verdicts = Counter(record["verdict"] for record in records.values())
+    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+    return Exit.WRONG_RESULT if verdicts["WRONG"] else Exit.FAILED if verdicts["FAILED"] else Exit.SUCCESS
+
+
+def _try(case: "Case", device: str, target: str) -> dict[str, Any]:
+    from rrfunc.gemm.client import running
+    from rrfunc.gemm.client.job import plan
+
+    try:
+        generated = plan(case.settings | {"arch": target, "device": device, "emulate_seconds": 5}).generate()
+        outcome = running.run(generated, benchmark=case.is_benchmark, profile=case.is_benchmark)
+    except (ScheduleError, TargetError) as refusal:
+        return {"verdict": "refused", "detail": str(refusal)}
+    except Error as fault:
+        return {"verdict": "FAILED", "detail": str(fault)}
+    record = running.result_of(generated, outcome)
+    if outcome.validation and not outcome.validation.passed:
+        return {"verdict": "WRONG", "detail": str(outcome.validation), **record}
+    modelled = f"{outcome.profile.cycles:,.0f} modelled cycles" if outcome.profile else ""
+    return {"verdict": "correct", "detail": str(outcome.timing or modelled), **record}
