@@ -11,7 +11,7 @@ from rrfunc.frontend.promotion import Operand, constant
 from rrfunc.ir import expressions as e
 from rrfunc.ir.evaluate import evaluate
 from rrfunc.numerics import dtypes as t
-from tests.elements.harness import EMULATED, assert_same, check, corners, run, samples
+from tests.elements.harness import EMULATED, assert_same, check, corners, listing, run, samples
 
 UNARY = ["negative", "absolute", "invert", "square", "isnan", "sqrt", "logical_not"]
 BINARY = [
@@ -84,6 +84,15 @@ def test_constant_divisors_and_counts(dtype):
         assert_same(actual, getattr(np, name)(values, number), f"{name} {number}", values)
 
 
+@pytest.mark.parametrize("dtype", [t.u32, t.i32, t.i64], ids=str)
+def test_division_of_values_that_are_known_to_fit_24_bits(dtype):
+    x, y = e.DataFlowTag(1, dtype), e.DataFlowTag(2, t.u8)
+    dividends = np.arange(12_918_000, 12_918_000 + 4096).astype(dtype.numpy)
+    masked, divisor = x & 0xFFFFFF, e.Convert(y, dtype)
+    inputs = {x: dividends, y: np.resize(np.array([7, 3, 11, 13, 255], np.uint8), 4096)}
+    check("gfx942", [masked // 7, masked % 7, masked // divisor, masked % divisor], inputs, 1)
+
+
 @pytest.mark.parametrize("target", EMULATED)
 @pytest.mark.parametrize("dtype", [t.f64, t.f32, t.f16], ids=str)
 def test_only_fma_is_fused(target, dtype):
@@ -119,6 +128,14 @@ def test_the_shift_register_steps_as_rocrollers(target):
     inputs = {x: np.array([0xC0000001, 0], np.uint32)}
     assert np.transpose(run(target, exprs, inputs)).tolist() == [[0x800000C7, 0x14B, 0x296, 0x52C], [0] * 4]
     check(target, exprs, inputs)
+
+
+@pytest.mark.parametrize("dtype", [t.f64, t.f32, t.f16, t.bf16, t.fp8, t.fp4, t.i8, t.u64], ids=str)
+def test_every_operation_compiles_for_gfx1250_which_is_not_emulated(dtype):
+    tags = [e.DataFlowTag(1, dtype), e.DataFlowTag(2, dtype)]
+    exprs = [*defined_on(tags).values(), *[e.Convert(tags[0], each) for each in t.DTYPES]]
+    exprs += [apply(name, (Operand(tags[0]),)).expr for name in ("exp", "exp2", "log", "tanh", "silu", "gelu")]
+    assert listing("gfx1250", exprs, tags, 2).count("global_store") >= len(exprs)
 
 
 def test_a_deep_expression_needs_no_recursion():

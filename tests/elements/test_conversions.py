@@ -5,7 +5,7 @@ import pytest
 
 from rrfunc.ir.expressions import Convert, DataFlowTag, Reinterpret, SRConvert
 from rrfunc.numerics import dtypes as t
-from tests.elements.harness import EMULATED, assert_same, check, corners, every_code, run, samples
+from tests.elements.harness import EMULATED, assert_same, check, corners, every_code, listing, run, samples
 
 NARROW = [each for each in t.FLOATS if each.bits < 32]
 ELEMENTS = (t.fp8, t.bf8, t.fp8_fnuz, t.bf8_fnuz, t.fp6, t.bf6, t.fp4, t.i8, t.u8)
@@ -35,9 +35,9 @@ def test_narrowing_rounds_as_ml_dtypes_on_ties_overflow_nan_and_signed_zero(targ
 
 
 @pytest.mark.parametrize("target", EMULATED)
-@pytest.mark.parametrize("width", [1, 3, 16])
+@pytest.mark.parametrize("width", [1, 5, 16])
 def test_every_code_widens_as_in_ml_dtypes(target, width):
-    inputs = {DataFlowTag(1, dtype): np.resize(every_code(dtype), 256) for dtype in NARROW if dtype.bits <= 8}
+    inputs = {DataFlowTag(1, dtype): np.resize(every_code(dtype), 256) for dtype in (*ELEMENTS, t.e8m0)}
     exprs = [Convert(x, dtype) for x in inputs for dtype in (t.f32, t.f16, t.bf16)]
     for expr, actual in zip(exprs, run(target, exprs, inputs, width), strict=True):
         codes = inputs[expr.operand]
@@ -62,6 +62,11 @@ def test_each_type_converts_and_reinterprets_to_each_other(index, source):
     if source.is_float:  # What NaN becomes in a type without one depends on its sign, which is open.
         values = np.where(np.isnan(values), np.zeros_like(values), values)
     check(EMULATED[index % 4], exprs, {x: values}, width=2)
+
+
+def test_widening_a_vector_of_five():
+    x = DataFlowTag(1, t.f16)
+    check("gfx942", [Convert(x, t.f32)], {x: samples(t.f16, 64)}, 5)
 
 
 def test_long_integers_round_once():
@@ -98,7 +103,7 @@ def test_every_code_decodes_with_every_scale(target, source):
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx950"])
-@pytest.mark.parametrize(("width", "step"), [(4, 0), (8, 1), (32, 0)])
+@pytest.mark.parametrize(("width", "step"), [(4, 0), (8, 1), (24, 0), (32, 0)])
 def test_decoding_at_other_widths_and_with_a_scale_for_each_element(target, width, step):
     scale = DataFlowTag(2, t.e8m0, 0, step)
     inputs = {DataFlowTag(1, each): samples(each, 1024) for each in (t.fp4, t.fp6, t.fp8)}
@@ -113,3 +118,24 @@ def test_stochastic_rounding_gives_the_same_bits_on_every_target(target):
     bits = np.random.default_rng(0).choice([0, 1, 1 << 31, (1 << 32) - 1, *samples(t.u32, 12, 1)], len(values))
     exprs = [SRConvert(x, random, each) for each in (t.fp8, t.bf8, t.fp8_fnuz, t.bf8_fnuz)]
     check(target, exprs, {x: values, random: bits.astype(np.uint32)})
+
+
+@pytest.mark.parametrize(
+    ("target", "source", "scaled", "dtype", "most"),
+    [
+        ("gfx950", t.f32, False, t.bf16, 0.5),
+        ("gfx950", t.f32, False, t.f16, 0.5),
+        ("gfx950", t.fp4, True, t.bf16, 0.5),
+        ("gfx950", t.fp6, True, t.bf16, 1 / 32),
+        ("gfx950", t.i8, False, t.f16, 1.25),
+        ("gfx942", t.fp4, True, t.bf16, 2.5),
+        ("gfx942", t.fp6, True, t.bf16, 4),
+        ("gfx942", t.fp8, True, t.bf16, 5),
+        ("gfx942", t.fp8, False, t.f16, 3),
+        ("gfx942", t.fp8_fnuz, False, t.bf16, 1),
+    ],
+)
+def test_instructions_for_each_element(target, source, scaled, dtype, most):
+    x, scale, addressing = DataFlowTag(1, source), DataFlowTag(2, t.e8m0, 0, 0), 16
+    expr = _decoding(x, scale, dtype) if scaled else Convert(x, dtype)
+    assert listing(target, [expr], [x, scale], 32).count("\tv_") <= 32 * most + addressing

@@ -210,5 +210,5 @@ def test_too_few_scales_are_refused_by_name():
 
 def test_a_python_integer_that_does_not_fit_is_refused():
     kernel = rr.compile(rr.trace(lambda x, n: x + n, rr.Tensor(rr.i8, 1), spec_of(1)), "gfx950")
-    with pytest.raises(rr.ArgumentError, match="n: .* i8"):
+    with pytest.raises(rr.ArgumentError, match=r"n: .* i8"):
         kernel(integers(4, dtype=rr.i8), 300, device="emulator:gfx950")

@@ -5,12 +5,12 @@ import math
 from rrfunc.codegen.elements import minifloats
 from rrfunc.codegen.elements import primitives as p
 from rrfunc.codegen.elements.amd_functions import each_element
-from rrfunc.codegen.elements.amd_packed import Encode, LookUp, RoundPairs, ScaledWiden, Spread, Widen
+from rrfunc.codegen.elements.amd_packed import OFFSET, Encode, LookUp, Offset, RoundPairs, ScaledWiden, Spread, Widen
 from rrfunc.codegen.elements.conversions import as_decoding, conversion, narrowed
 from rrfunc.codegen.elements.primitives import converted, emit, expand, like, times, where
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr, Literal, literal
-from rrfunc.numerics.dtypes import DataType, bf6, bf8, bf16, f16, f32, fp4, fp6, fp8
+from rrfunc.numerics.dtypes import DataType, bf6, bf8, bf16, f16, f32, fp4, fp6, fp8, i8, u8
 from rrfunc.targets import Amd
 
 _OCP_TYPES = (fp8, bf8, fp6, bf6, fp4)
@@ -20,7 +20,12 @@ class _Median(e.MultiplyAdd):
     """Of three values, none of them NaN."""
 
 
-emit.register(_Median, Amd)(each_element("fmed3"))
+class _LoneMultiplyAdd(e.MultiplyAdd):
+    """Done element by element."""
+
+
+emit.register(_Median, Amd)(each_element("llvm.amdgcn.fmed3"))
+emit.register(_LoneMultiplyAdd, Amd)(each_element("llvm.fma"))
 
 
 @expand.register(e.Convert, Amd)
@@ -33,7 +38,24 @@ def _conversion(expr: e.Convert, target: Amd, width: int) -> Expr:
 
 @expand.register(e.Multiply, Amd)
 def _dequantization(expr: e.Multiply, target: Amd, width: int) -> Expr:
-    return (_has_scaled_conversions(target) and _decoded(expr, expr.dtype, target, width)) or expr
+    if _has_scaled_conversions(target) and (whole := _decoded(expr, expr.dtype, target, width)):
+        return whole
+    match expr.lhs:
+        case e.Convert(codes, dtype) if dtype is f32 and _goes_through_f16(codes.dtype, target):
+            if halves := _decoded(codes, f16, target, width):
+                return _mixed_product(halves, expr.rhs)
+    return expr
+
+
+def _mixed_product(half: Expr, factor: Expr) -> Expr:
+    """One instruction widens an f16 and multiplies it, but LLVM uses it only for a lone fma that it cannot reduce."""
+    factor = p.Opaque(factor) if isinstance(factor, Literal) else factor
+    return _LoneMultiplyAdd(e.Convert(half, f32), factor, p.Opaque(literal(-0.0, f32)))
+
+
+def _goes_through_f16(source: DataType, target: Amd) -> bool:
+    lacks_instruction = source not in target.fp8_types and not _has_scaled_conversions(target)
+    return source is i8 or (source in (fp8, bf8, fp6, bf6) and lacks_instruction)
 
 
 def _has_scaled_conversions(target: Amd) -> bool:
@@ -72,9 +94,13 @@ def _decoded(x: Expr, dtype: DataType, target: Amd, width: int) -> Expr | None:
         return None
     if source in target.fp8_types and not (source is bf8 and dtype is f16):
         return Widen(codes, f32) if dtype is f32 else p.Narrow(Widen(codes, f32), dtype)
-    if source in _OCP_TYPES and dtype is not bf16:
-        return converted(times(Spread(codes, f16), 2.0 ** (f16.bias - source.bias)), dtype)
-    return None
+    if dtype is bf16 or not (_goes_through_f16(source, target) or (source in (bf8, u8) and dtype is f16)):
+        return None
+    if source.is_integer:
+        halves, gain = Offset(codes, f16) + -(OFFSET + 128 * source.is_signed), 1.0
+    else:
+        halves, gain = Spread(codes, f16), 2.0 ** (f16.bias - source.bias)
+    return times(halves, gain) if dtype is f16 else _mixed_product(halves, literal(gain, f32))
 
 
 @expand.register(p.Narrow, Amd)

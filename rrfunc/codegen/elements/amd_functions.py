@@ -18,7 +18,7 @@ _WITH_PRNG = ("gfx950", "gfx1250")
 def each_element(intrinsic: str) -> Callable[..., Value]:
     def rule(_: Expr, __: Amd, builder: Builder, *operands: Value) -> Value:
         columns = ([builder.extract(each, index) for each in operands] for index in range(operands[0].width))
-        return builder.vector([builder.call(f"llvm.amdgcn.{intrinsic}", each[0].element, 1, *each) for each in columns])
+        return builder.vector([builder.call(intrinsic, each[0].element, 1, *each) for each in columns])
 
     return rule
 
@@ -31,9 +31,19 @@ expand.register(e.Exponential, Amd)(_unless_f32(transcendentals.exponential))
 expand.register((e.Exponential2, p.QuickExponential2), Amd)(_unless_f32(transcendentals.exponential2))
 expand.register(e.Logarithm, Amd)(_unless_f32(transcendentals.logarithm))
 expand.register(p.Reciprocal, Amd)(_unless_f32(transcendentals.reciprocal))
-emit.register(p.QuickExponential2, Amd)(each_element("exp2"))
-emit.register(p.Reciprocal, Amd)(each_element("rcp"))
-emit.register(e.RandomNumber, Amd)(each_element("prng.b32"))
+emit.register(p.QuickExponential2, Amd)(each_element("llvm.amdgcn.exp2"))
+emit.register(p.Reciprocal, Amd)(each_element("llvm.amdgcn.rcp"))
+emit.register(p.Opaque, Amd)(each_element("llvm.amdgcn.readfirstlane"))
+emit.register(e.RandomNumber, Amd)(each_element("llvm.amdgcn.prng.b32"))
+
+
+@expand.register(p.TruncatedQuotient, Amd)
+def _quotient(expr: p.TruncatedQuotient, *_: object) -> Expr:
+    """LLVM 22 divides in f32 if it can tell that the operands fit 24 bits, and that is off by one near the top."""
+    zero = p.Opaque(p.like(expr, 0))
+    if expr.dtype.bits < 32 or zero in expr.lhs.operands:
+        return expr
+    return p.TruncatedQuotient(expr.lhs ^ zero, expr.rhs)
 
 
 @expand.register(e.RandomNumber, Amd)

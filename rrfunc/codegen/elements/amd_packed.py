@@ -3,13 +3,14 @@
 from attrs import frozen
 
 from rrfunc.codegen.builder import Builder, Value, element_type, integer
-from rrfunc.codegen.elements.primitives import Narrow, Packed, emit
+from rrfunc.codegen.elements.primitives import Narrow, Packed, emit, padded
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr, literal
-from rrfunc.numerics.dtypes import DataType, bf16, f32, fp8
+from rrfunc.numerics.dtypes import DataType, bf16, f16, f32, fp8
 from rrfunc.targets import Amd
 
 _FP4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+OFFSET = 1024
 _ZERO_BYTE = 0x0C
 
 
@@ -30,6 +31,10 @@ class OfScaledCodes(OfCodes):
 
 class Spread(OfCodes):
     """The f16 with each code's sign, exponent and mantissa fields. Its value is too small by the gap in bias."""
+
+
+class Offset(OfCodes):
+    """The f16 of OFFSET plus an 8-bit integer's distance from the least one. Its low byte is that distance."""
 
 
 class Widen(OfCodes):
@@ -58,12 +63,8 @@ e.result_type.register(OfCodes)(lambda expr: expr.dtype)
 def _words(builder: Builder, expr: OfCodes, codes: Value, multiple: int = 1) -> tuple[Value, int]:
     """The words, repeated up to a `multiple`, and how many elements they hold."""
     if isinstance(expr.codes, Packed):
-        return _padded(builder, codes, multiple), codes.bits // expr.codes.dtype.bits
-    return builder.bitcast(_padded(builder, codes, 4), "i32"), codes.width
-
-
-def _padded(builder: Builder, value: Value, multiple: int) -> Value:
-    return builder.shuffle(value, [index % value.width for index in range(value.width + -value.width % multiple)])
+        return padded(builder, codes, multiple), codes.bits // expr.codes.dtype.bits
+    return builder.bitcast(padded(builder, codes, 4), "i32"), codes.width
 
 
 def _pairs(builder: Builder, values: Value) -> list[list[Value]]:
@@ -122,6 +123,17 @@ def _shift_halves(builder: Builder, opcode: str, word: Value, low: int, high: in
 
 def _both_halves(half: int) -> Value:
     return integer(half << 16 | half)
+
+
+@emit.register(Offset, Amd)
+def _offset(expr: Offset, _: Amd, builder: Builder, codes: Value) -> Value:
+    words, width = _words(builder, expr, codes)
+    pairs = []
+    for index in range(words.width):
+        word = builder.binary("xor", builder.extract(words, index), integer(0x80808080 * expr.codes.dtype.is_signed))
+        high = integer(literal(OFFSET, f16).bits)
+        pairs += [_bytes(builder, word, high, (0, 5, 1, 5)), _bytes(builder, word, high, (2, 5, 3, 5))]
+    return _elements(builder, pairs, "half", width)
 
 
 @emit.register(Widen, Amd)

@@ -27,7 +27,8 @@ def emit_element(builder: Builder, target: Target, expr: Expr, width: int, leaf:
         if each in values:
             pending.pop()
         elif not each.operands or isinstance(each, e.AtLaunch | p.Packed):
-            values[each] = _leaf_value(builder, each, leaf)
+            value = _leaf_value(builder, each, leaf)
+            values[each] = value if isinstance(each, p.Packed) else _padded(builder, value)
         else:
             if each not in expansions:
                 expansions[each] = widened(each) or expand(each, target, width)
@@ -37,9 +38,15 @@ def emit_element(builder: Builder, target: Target, expr: Expr, width: int, leaf:
                 pending += reversed(missing)
             else:
                 operands = _of_one_width(builder, needed, values)
-                values[each] = emit(each, target, builder, *operands) if simpler is each else operands[0]
+                value = emit(each, target, builder, *operands) if simpler is each else operands[0]
+                values[each] = _padded(builder, value)
     result = builder.cast("zext", values[expr], "i8") if expr.dtype is bool_ else values[expr]
-    return _repeated(builder, result, width)
+    return builder.shuffle(result, list(range(width))) if result.width > 1 else _repeated(builder, result, width)
+
+
+def _padded(builder: Builder, value: Value) -> Value:
+    """LLVM aborts on some operations on vectors whose width is no power of two. It drops the unused elements."""
+    return p.padded(builder, value, 1 << (value.width - 1).bit_length())
 
 
 def _leaf_value(builder: Builder, expr: Expr, leaf: Leaf) -> Value:

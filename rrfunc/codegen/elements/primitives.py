@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from rrfunc.codegen.builder import Value
+from rrfunc.codegen.builder import Builder, Value
 from rrfunc.dispatch import Visitor
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr, literal
@@ -28,6 +28,10 @@ class Reciprocal(e.Unary):
 
 class QuickExponential2(e.Unary):
     """Within 2 ulp. A subnormal result may become 0."""
+
+
+class Opaque(e.Unary):
+    """A literal of 32 or 64 bits, whose value LLVM is not to know."""
 
 
 class CopySign(e.Binary): ...
@@ -54,6 +58,13 @@ class Narrow(Expr):
 
 
 e.result_type.register(Narrow)(lambda expr: expr.dtype)
+
+
+def padded(builder: Builder, value: Value, multiple: int) -> Value:
+    """Its elements, repeated up to a `multiple`."""
+    if not value.width % multiple:
+        return value
+    return builder.shuffle(value, [index % value.width for index in range(value.width + -value.width % multiple)])
 
 
 def is_coded(dtype: DataType) -> bool:
