@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from rrfunc.codegen.builder import Value, element_type
-from rrfunc.codegen.function import Function, after_loop, emit_operation, wave_value
+from rrfunc.codegen.function import Function, emit_operation, pin_accumulators, wave_value
 from rrfunc.codegen.indices import signed_bits
 from rrfunc.errors import GraphError
 from rrfunc.ir import operations as ops
@@ -22,7 +22,7 @@ _WIDEST = 8
 
 
 @emit_operation.register(ops.Assign, Target)
-def _assign(assign: ops.Assign, _: Target, statement: Statement, function: Function) -> None:
+def _assign(assign: ops.Assign, target: Target, statement: Statement, function: Function) -> None:
     tile, expr, registers = statement.links["DEST"], assign.expression, function.registers
     is_tile = isinstance(registers.node(tile), ThreadTile)
     count = assign.count if is_tile else 1
@@ -38,6 +38,8 @@ def _assign(assign: ops.Assign, _: Target, statement: Statement, function: Funct
     values = [function.element(expr, min(_WIDEST, count - first), first) for first in firsts]
     for first, value in zip(firsts, values, strict=True):
         registers.write(tile, assign.slot + first, value.width, value)
+    if tile in function.uses.accumulators:
+        pin_accumulators(target, [(tile, range(assign.slot, assign.slot + count))], function)
 
 
 def _is_index(expr: Expr) -> bool:
@@ -159,6 +161,7 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, target: Target, statement: Statem
             stays = builder.fresh("stay")
             condition = function.index(each.operation.condition, 1)
             exits.append(merge.values())
+            builder.do('fence syncscope("singlethread") seq_cst')  # Or LLVM moves prefetches down past the branch.
             builder.do(f"br {condition}, label %{after}, label %{stays}")
             builder.begin(stays)
         else:
@@ -174,7 +177,7 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, target: Target, statement: Statem
     builder.lines[place_of_phis:place_of_phis] = _phis(carried, ways)
     function.coordinates = outer
     merge.join(after, exits)
-    after_loop(target, merge.fragments, function)
+    pin_accumulators(target, merge.fragments, function)
 
 
 @emit_operation.register(ops.Break, Target)

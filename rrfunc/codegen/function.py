@@ -25,9 +25,9 @@ hardware_index = Visitor[Value]("hardware_index", arity=2)
 """(free axis, target, function) -> its index as an i32"""
 wave_value = Visitor[Value]("wave_value")
 """(target, an i32 on which a wave's lanes agree, function) -> the same, known to the back end as uniform"""
-after_loop = Visitor[None]("after_loop")
-"""(target, the (tile, slots) that a loop changed, function)"""
-after_loop.register(Target)(lambda *_: None)
+pin_accumulators = Visitor[None]("pin_accumulators")
+"""(target, some (tile, slots) that were just set, function): holds any accumulators among them in place"""
+pin_accumulators.register(Target)(lambda *_: None)
 module_text = Visitor[str]("module_text")
 """(target, function) -> the whole module"""
 

@@ -14,6 +14,8 @@ OPTIONS = (
     "-structurizecfg-skip-uniform-regions",
     # The passes have already shared and hoisted what these would, and they take a third of the time.
     "-amdgpu-scalar-ir-passes=0",
+    # It would move prefetches down past a branch, to their first use.
+    "-disable-machine-sink",
     "-amdgpu-atomic-optimizer-strategy=None",
     # LLVM 22 drops a zero extension that follows a sign extension when it folds both into one operand.
     "-amdgpu-sdwa-peephole=0",

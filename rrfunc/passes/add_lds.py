@@ -2,7 +2,7 @@
 
 from math import gcd
 
-from rrfunc.ir.dimensions import LDS, Lane, MacroTileIndex, SubDimension, ThreadTile, Wavefront
+from rrfunc.ir.dimensions import LDS, Adhoc, Lane, MacroTileIndex, SubDimension, ThreadTile, Wavefront
 from rrfunc.ir.edges import DataFlow, Edge
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import ONE
@@ -72,7 +72,11 @@ def _stage(editor: Editor, load: Statement, name: str) -> tuple[Statement, State
     reroute(editor, tilings, renamed)
 
     storing = Chain(editor, FORWARD)
-    _index_lds(storing, plan, lds, bits, _copied_place(storing, plan, element, True), not plan.direct)
+    # Idle lanes overshoot the tile, so the digits' sizes are not the tile's own.
+    place = [editor.add(Adhoc(editor.node(tag, MacroTileIndex).size)) for tag in (line, column)]
+    for own, copied in zip(place, _copied_place(storing, plan, element, True), strict=True):
+        storing.define(own, copied)
+    _index_lds(storing, plan, lds, bits, place, not plan.direct)
     _index_lds(fetching, plan, lds, bits, [line, column], True)
 
     block = plan.vector * plan.depth

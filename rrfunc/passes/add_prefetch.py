@@ -8,6 +8,7 @@ from attrs import evolve
 from rrfunc.ir.dimensions import LDS, ThreadTile
 from rrfunc.ir.edges import Duplicate
 from rrfunc.ir.editor import Editor
+from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import (
     ONE,
     TRUE,
@@ -21,12 +22,12 @@ from rrfunc.ir.expressions import (
     Minimum,
     literal,
 )
-from rrfunc.ir.graph import KernelGraph, Statement, statement
-from rrfunc.ir.operations import Access, Assign, ForLoopOp, LDSAccess, LoadGlobal
+from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, walk
+from rrfunc.ir.operations import Access, Assign, ForLoopOp, KeepOrder, LDSAccess, LoadGlobal
 from rrfunc.ir.simplify import Substitution, conjunction, conjuncts, is_uniform, simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.support.grid import rewrite_k_loops
+from rrfunc.passes.support.grid import is_k_loop
 from rrfunc.passes.support.loop_body import LDS_LATENCY, LoopBody, can_reorder
 from rrfunc.passes.support.vectors import cutting_terms, parts_of, whole_vectors, with_parts
 
@@ -45,7 +46,24 @@ def add_prefetch(graph: KernelGraph) -> KernelGraph:
     A last tile that may be ragged is taken first, before the loop, so that the loop loads only whole ones.
     """
     editor = Editor(graph)
-    return rewrite_k_loops(editor, lambda loop: _Pipeliner(editor, loop).run() if can_reorder(loop.body) else [loop])
+
+    def pipelined(block: Program) -> Program:
+        result: list[Statement] = []
+        for each in block:
+            if is_k_loop(each) and can_reorder(each.body):
+                clearing: list[Statement] = []
+                while result and isinstance(result[-1].operation, Assign) and _is_clear(editor, result[-1]):
+                    clearing.insert(0, result.pop())
+                result += _Pipeliner(editor, each).run(clearing)
+            else:
+                result.append(each._replace(body=pipelined(each.body)) if each.body else each)
+        return tuple(result)
+
+    return editor.finish(pipelined(graph.program)) if any(map(is_k_loop, walk(graph.program))) else graph
+
+
+def _is_clear(editor: Editor, assign: Statement) -> bool:
+    return not effects(assign).reads and isinstance(editor.nodes[assign.links["DEST"]], ThreadTile)
 
 
 class _Pipeliner:
@@ -73,13 +91,14 @@ class _Pipeliner:
         self._is_ragged = bool(self._overrunning) or not all(map(is_uniform, self._edge_terms))
         self._duplicates: dict[int, int] = {}
 
-    def run(self) -> list[Statement]:
+    def run(self, clearing: list[Statement]) -> list[Statement]:
+        """`clearing` zeroes the accumulators, which is best done while the first loads are on their way."""
         editor, parts, body, counter = self._editor, self._parts, self._loop.body, self._counter
         for lds in {body[i].links["LDS"] for i in parts.reads}:
             editor.nodes[lds] = evolve(editor.node(lds, LDS), buffers=self._stages)
         if not editor.graph.schedule.prefetch:
             self._is_ragged = False
-            return [self._loop._replace(body=tuple(self._for_trip(range(len(body)), counter)))]
+            return [*clearing, self._loop._replace(body=tuple(self._for_trip(range(len(body)), counter)))]
         ahead = max(self._stages - 1, 1)
         early = self._early_reads()
         carried = parts.in_order_of_use(i for i in parts.register_loads if self._is_prefetched(i))
@@ -89,6 +108,8 @@ class _Pipeliner:
             before += self._for_trip(parts.copies * (trip < self._stages), literal(trip))
             before += self._for_trip(parts.staged_loads * (trip <= ahead), literal(trip))
             before += self._for_trip(carried * (trip == 0), ZERO)
+            if trip == (0 if parts.stores else self._stages):
+                before += [statement(KeepOrder()), *clearing, statement(KeepOrder())]
             before += self._for_trip(parts.stores * (trip < ahead), literal(trip))
         before += self._for_trip(early, ZERO)
 

@@ -1,7 +1,7 @@
 """The kernel's header, and the numbers that the hardware gives each lane."""
 
 from rrfunc.codegen.builder import Value, integer
-from rrfunc.codegen.function import Function, after_loop, hardware_index, module_text, wave_value
+from rrfunc.codegen.function import Function, hardware_index, module_text, pin_accumulators, wave_value
 from rrfunc.codegen.memory import SCOPES
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import FreeAxis, Lane, ThreadTile, Wavefront, Workgroup, Workitem
@@ -41,15 +41,15 @@ def _tiles_in_agprs(function: Function) -> set[int]:
     return set(tiles) if results > 128 and function.graph.workgroup_size <= 256 else set()
 
 
-@after_loop.register(Cdna)
+@pin_accumulators.register(Cdna)
 def _keep_in_agprs(_: Cdna, fragments: list[tuple[int, range]], function: Function) -> None:
-    """Left to itself, LLVM moves every accumulator to an ordinary register at the loop's exit, and spills."""
-    kept, registers, room = _tiles_in_agprs(function), function.registers, _AGPRS
+    """Left to itself, LLVM clears them only after the first loads arrive, and spills them at the loop's exit."""
+    kept, registers = _tiles_in_agprs(function), function.registers
     for tile, slots in fragments:
-        if tile in kept and (room := room - len(slots) * registers.node(tile).dtype.bits // 32) >= 0:
+        if slots.stop * registers.node(tile).dtype.bits <= 32 * _AGPRS // max(len(kept), 1) and tile in kept:
             value = registers.elements(tile, slots)
-            pinned = function.builder.emit(f'call {value.type} asm "", "=a,0"({value})', value.element, value.width)
-            registers.write(tile, slots.start, len(slots), pinned)
+            call = f'call {value.type} asm sideeffect "", "=a,0"({value})'
+            registers.write(tile, slots.start, len(slots), function.builder.emit(call, value.element, value.width))
 
 
 def _workitem(function: Function) -> Value:

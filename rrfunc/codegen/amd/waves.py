@@ -47,7 +47,10 @@ def _barrier(barrier: ops.Barrier, target: Amd, _: Statement, function: Function
     everyone = tuple(range(function.graph.workgroup_size // target.wave_size))
     if barrier.waves not in (None, everyone):
         raise TargetError(f"{target} has no barrier for only the waves {barrier.waves}")
+    # To LLVM a bare barrier touches no memory, and a stronger fence would wait for every load.
+    _order(target, function)
     function.builder.call_void("llvm.amdgcn.s.barrier")
+    _order(target, function)
 
 
 @emit_operation.register(ops.KeepOrder, Amd)

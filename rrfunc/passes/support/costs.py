@@ -12,7 +12,7 @@ from rrfunc.passes.support.tensors import View
 from rrfunc.passes.support.tiling import WIDE_BITS
 from rrfunc.targets import Instruction, Target
 
-_MEMORY_LATENCY, _TRIP_OVERHEAD, _START_UP = 1000, 160, 1600
+_MEMORY_LATENCY, _TRIP_OVERHEAD, _START_UP = 1000, 48, 1400
 _BYTES_PER_CYCLE = 44
 """What one compute unit can have in flight, over the latency."""
 
@@ -59,7 +59,9 @@ class Trip(NamedTuple):
     multiplies: int
     is_roomy: bool
     fetch_cycles: float
-    """From the first of a trip's loads to the arrival of the last."""
+    """For the memory path to carry a trip's loads."""
+    read_cycles: float
+    """For LDS to serve its reads, during which no buffer is being refilled."""
     is_direct: bool
 
 
@@ -77,7 +79,7 @@ def trip_of(
     rows = tile[0] // waves[0], tile[1] // waves[1]
     multiplies = rows[0] * rows[1] * tile[2] // (instruction.m * instruction.n * instruction.k)
     results = rows[0] * rows[1] * instruction.accumulator.bits // (32 * lanes)
-    lds_bytes = held = loads = traffic = fetched = others = 0
+    lds_bytes = held = loads = read = written = fetched = others = 0
     fragments = [0, 0]
     for source, path in tensors:
         bits, (lines, width) = source.view.user.bits, source.stored_tile(tile)
@@ -90,7 +92,8 @@ def trip_of(
             plan = plan_staging(target, source.name, path, (lines, width), bits, source.along_k, count * lanes, padding)
             own_loads = plan.slots * bits // min(load_bits, plan.vector * bits)
             lds_bytes += plan.size
-            traffic += own_bits * lanes * count // 8 + plan.size * (1 if plan.direct else 2)
+            read += own_bits * lanes * count // 8
+            written += plan.size * (1 if plan.direct else 2)
             held += own_loads + (0 if plan.direct else max(own_loads, plan.slots * bits // 32))
             others += own_bits // (WIDE_BITS if source.block == 1 else 16) + own_loads * (1 if plan.direct else 3)
         else:
@@ -102,19 +105,14 @@ def trip_of(
         if needs_decoding(operand, instruction, not i):
             others += 2 * rows[operand.side] * tile[2] // lanes
     sharing = -(-count // 4)
-    cycles = max(
-        sharing * max(multiplies * instruction.cycles, 4 * (multiplies + others)),
-        traffic / (4 * target.lds_banks),
-        16 * loads,
-        fetched / _BYTES_PER_CYCLE,
-    )
+    fetching, lds_rate = max(16 * loads, fetched / _BYTES_PER_CYCLE), 4 * target.lds_banks
+    issuing = sharing * max(multiplies * instruction.cycles, 4 * (multiplies + others))
+    cycles = max(issuing, (read + written) / lds_rate, 1.08 * fetching) + _TRIP_OVERHEAD
     in_use = min(fragments) * instruction.k // tile[2]
     is_roomy = held + min(sum(fragments), 2 * in_use + 32) <= operand_registers(target, count, results)
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
     is_direct = all(path == "BufferToLDS" for source, path in tensors if source.block == 1)
-    return Trip(
-        cycles, lds_bytes, results, least, wanted, multiplies, is_roomy, _MEMORY_LATENCY + 16 * loads, is_direct
-    )
+    return Trip(cycles, lds_bytes, results, least, wanted, multiplies, is_roomy, fetching, read / lds_rate, is_direct)
 
 
 def residents(target: Target, trip: Trip, waves: int, stages: int) -> int:
@@ -131,10 +129,15 @@ def launch_cycles(
     together = min(residents(target, trip, waves, stages), per_unit)
     result_cycles = trip.results * waves * target.wave_size * 4 / _BYTES_PER_CYCLE
     # A direct load can start once its buffer has been read, and one through registers only a trip ahead.
-    fetching = trip.fetch_cycles / (stages - 0.45) if trip.is_direct else _MEMORY_LATENCY
-    alone = max(trip.cycles + _TRIP_OVERHEAD, fetching)
-    each_trip = max(together * trip.cycles, alone)
-    finish = _START_UP + together * result_cycles / 2
+    if not trip.is_direct:
+        latency = _MEMORY_LATENCY + 30.0
+    elif stages > 1:
+        latency = (_MEMORY_LATENCY + trip.cycles / 3) / (stages - 1)
+    else:
+        latency = _MEMORY_LATENCY + trip.cycles + trip.fetch_cycles / 2
+    backlog = trip.fetch_cycles + trip.read_cycles * (0.8 if trip.is_direct else 1.2)
+    each_trip = max(together * trip.cycles, latency, backlog if trip.fetch_cycles > _MEMORY_LATENCY else 0)
+    finish = _START_UP + (0.2 + 0.8 * together) * (trip.fetch_cycles * stages + result_cycles * 0.8)
     if workers is None:
         return -(-per_unit // together) * (trips * each_trip + finish)
     share = -(-tiles * trips // workers)

@@ -58,9 +58,10 @@ class KLoop:
                 links[scale_role] = self._instruction_scales(operand) if operand.scales else single
         template = statement(MatrixMultiply(self._tiling.instruction, 0, 0, 0), **links)
         self._body += [template._replace(operation=multiply) for multiply in self._multiplies()]
-        clear = Assign(literal(0, self._product.accumulator), 0, self._tiling.result_slots)
+        zero, size = literal(0, self._product.accumulator), self._tiling.instruction.result_slots
+        clear = statement(Assign(zero, 0, size), DEST=self.accumulator)
         loop = statement(ForLoopOp(self._trips, name=K_LOOP), *self._body, COORDINATE=self._counter)
-        return [statement(clear, DEST=self.accumulator), loop]
+        return [*(clear.with_fields(slot=slot) for slot in range(0, self._tiling.result_slots, size)), loop]
 
     def _multiplies(self) -> Iterator[MatrixMultiply]:
         """To and fro along the shorter side, so that neighbours share an operand and few are live at once."""
