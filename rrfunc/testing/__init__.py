@@ -15,6 +15,7 @@ from rrfunc.testing.functions import Computation, computations, elementwise, pro
 from rrfunc.testing.laws import BrokenLaw, Tally, check_laws, check_pass
 from rrfunc.testing.renumbering import renumber
 from rrfunc.testing.scheduling import schedules
+from rrfunc.testing.searching import search
 
 __all__ = [
     "BrokenLaw",
@@ -37,4 +38,5 @@ __all__ = [
     "products",
     "renumber",
     "schedules",
+    "search",
 ]

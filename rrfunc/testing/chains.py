@@ -12,16 +12,18 @@ from hypothesis import strategies as st
 from rrfunc.binding.samples import EXACT_LIMIT
 from rrfunc.numerics.dtypes import DataType, bf8, bf16, f16, f32, f64, fp8, i8, i32, i64, u8, u32
 
-ELEMENT_TYPES = (f32, f16, i32, u32, bf16, f64, i8, u8, i64)
+ELEMENT_TYPES = (f32, f16, i32, u32, f32, bf16, f64, i8, u8, i64, f32, u32, i32, f16)
 _CASTS = (f16, f32, bf16, i32, f64, u32, i8, fp8, bf8, i64, u8)
 _FLOAT_CONSTANTS = (2.0, 1.0, 0.0, 3.0, -1.0, 0.5, 4.0, -2.5)
-_INTEGER_CONSTANTS = (2, 1, 0, 3, 4, -1, 7, -2)
-_SOURCES = ("constant", "full", "constant", "earlier", "row", "scalar", "earlier", "column")
+_INTEGER_CONSTANTS = (2, 1, 0, 3, 4, -1, 7, 8)
+_SOURCES = ("constant", "full", "earlier", "row", "scalar", "column", "full", "earlier", *["constant"] * 5)
 
-_ANY = ("{x} + {y}", "{x} * {y}", "{x} - {y}", "{x} + {y}", "{x} * {y}", "-{x}", "cast", "cast")
+_ANY = ("{x} + {y}", "{x} * {y}", "{x} - {y}", "{x} + {y}", "{x} * {y}", "{x} - {y}", "-{x}")
+_OF_FORM = ("cast", "cast", "again", "again", "again", "twin")
+"""A conversion, the last operation with a new operand, and a second copy of the last line."""
 _CHOICES = ("rr.maximum({x}, {y})", "rr.minimum({x}, {y})", "rr.where({x} < {y}, {x}, {y})", "abs({x})")
 _OF_FLOATS = ("{x} / {y}", "{x} / {y}", "rr.relu({x})", "rr.sqrt({x})", "rr.where({x} == {y}, {y}, -{x})")
-_OF_INTEGERS = ("{x} // {y}", "{x} % {y}", "{x} >> {y}", "{x} << {y}", "{x} & {y}", "{x} | {y}", "{x} ^ {y}", "~{x}")
+_OF_INTEGERS = (*(f"{{x}} {sign} {{y}}" for sign in ["//", "%", "//", "%", ">>", "<<", "&", "|", "^"]), "~{x}")
 _APPROXIMATE = ("rr.exp({x})", "rr.tanh({x})", "rr.log({x})", "rr.silu({x})")
 
 
@@ -30,9 +32,18 @@ class Step(NamedTuple):
     source: str
     pick: int
     swapped: bool
+    returned: bool
+    """Whether the value that it meets is an output too, so that later steps cannot hide a fault in it."""
 
 
-steps = st.builds(Step, st.integers(0, 20), st.sampled_from(_SOURCES), st.integers(0, 10), st.booleans())
+def rarely(one_in: int) -> st.SearchStrategy[bool]:
+    """True now and then. It shrinks to False."""
+    return st.sampled_from((False,) * (one_in - 1) + (True,))
+
+
+steps = st.builds(
+    Step, st.integers(0, 26), st.sampled_from(_SOURCES), st.integers(0, len(_CASTS) - 1), rarely(4), rarely(4)
+)
 
 
 class Value(NamedTuple):
@@ -59,14 +70,23 @@ class Chain:
     ) -> None:
         self.values = [first]
         self.lines: list[str] = []
+        self.returned: list[str] = []
+        self._template = "cast"
         self._declare, self._exact_sums, self._approximate = declare, exact_sums, approximate
 
     def add(self, step: Step) -> None:
         x = self.values[-1]
+        self.returned += [x.name] * (step.returned and bool(self.lines))
         own = (*_OF_FLOATS, *_APPROXIMATE * self._approximate) if x.dtype.is_float else _OF_INTEGERS
-        templates = (*_ANY, *own, *_CHOICES)
+        templates = (*_ANY, *own, *_CHOICES, *_OF_FORM)
         template = templates[step.operation % len(templates)]
+        if template == "twin" and self.lines:
+            self._define(x._replace(name=f"t{len(self.values)}"), self.lines[-1].partition(" = ")[2])
+            self.add(Step(_ANY.index("{x} * {y}"), "earlier", 1, False, False))
+            return
+        template = self._template = self._template if template in ("again", "twin") else template
         if template == "cast" or x.dtype not in ELEMENT_TYPES:
+            self._template = "cast"
             self._cast(x, _CASTS[step.pick])
             return
         y = self._operand(step, x.dtype) if "{y}" in template else x

@@ -22,7 +22,7 @@ from rrfunc.numerics.views import Shape
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which
 from rrfunc.targets import TARGETS, Target
-from rrfunc.testing.functions import Computation, computations, scales_shape
+from rrfunc.testing.functions import LAYOUT_CODE, Computation, computations, scales_shape
 from rrfunc.testing.scheduling import schedules
 
 _SEEDS = st.integers(0, 255)
@@ -89,7 +89,11 @@ def _spec_text(spec: Tensor | Scalar | ScaledTensor) -> str:
     plain = Scalar(spec.dtype) if isinstance(spec, Scalar) else Tensor(spec.dtype, spec.rank)
     given = attrs.asdict(spec, recurse=False, filter=lambda field, value: value != getattr(plain, field.name))
     rank = [] if isinstance(spec, Scalar) else [str(spec.rank)]
-    fields = [f"rr.{spec.dtype}", *rank, *(f"{name}={value!r}" for name, value in given.items())]
+    fields = [
+        f"rr.{spec.dtype}",
+        *rank,
+        *(f"{name}={LAYOUT_CODE.get(value, repr(value))}" for name, value in given.items()),
+    ]
     return f"rr.{type(spec).__name__}({', '.join(fields)})"
 
 

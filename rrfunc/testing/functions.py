@@ -17,7 +17,7 @@ from rrfunc.numerics.dtypes import DataType
 from rrfunc.numerics.layouts import Layout, pre_swizzle_scale, pre_swizzle_scale_gfx950, pre_tile
 from rrfunc.numerics.stored import Stored
 from rrfunc.numerics.views import Shape
-from rrfunc.testing.chains import ELEMENT_TYPES, Chain, Value, steps
+from rrfunc.testing.chains import ELEMENT_TYPES, Chain, Value, rarely, steps
 
 Operands = tuple[DataType, DataType, bool, bool]
 """The types of A and B, and whether each has block scales."""
@@ -29,7 +29,14 @@ OPERANDS: tuple[Operands, ...] = (
     (t.fp4, t.fp8, True, False),
     (t.bf16, t.fp4, False, True),
 )
-_SCALE_LAYOUTS = (pre_swizzle_scale_gfx950(), pre_swizzle_scale(64, 4, 4), pre_swizzle_scale(32, 8, 2))
+_SCALE_LAYOUTS = {
+    pre_swizzle_scale_gfx950(): "rr.pre_swizzle_scale_gfx950()",
+    pre_swizzle_scale(64, 4, 4): "rr.pre_swizzle_scale(64, 4, 4)",
+    pre_swizzle_scale(32, 8, 2): "rr.pre_swizzle_scale(32, 8, 2)",
+}
+LAYOUT_CODE = {**_SCALE_LAYOUTS, **{pre_tile(16, k): f"rr.pre_tile(16, {k})" for k in (32, 128)}}
+"""How to write each layout that is generated."""
+_MOST_STEPS, _MOST_OUTPUTS = 5, 4
 _HOST = SimpleNamespace(**{name: getattr(functions, name) for name in functions.__all__} | {"block_scale": np.multiply})
 
 
@@ -69,11 +76,6 @@ class Computation:
 
 def _accumulator(operand: object) -> DataType:
     return {t.i8: t.i32, t.f64: t.f64}.get(t.as_dtype(operand), t.f32)
-
-
-def rarely(one_in: int) -> st.SearchStrategy[bool]:
-    """True now and then. It shrinks to False."""
-    return st.sampled_from((False,) * (one_in - 1) + (True,))
 
 
 def _sizes(limit: int, round_to: int) -> st.SearchStrategy[int]:
@@ -125,14 +127,14 @@ class _Writer:
         return name
 
     def finish(
-        self, lines: list[str], first: Value, most: int, problem: tuple[int, int, int] | None, **options: bool
+        self, lines: list[str], first: Value, runs: int, problem: tuple[int, int, int] | None, **options: bool
     ) -> Computation:
         chain = Chain(first, self.declare, **options)
-        for step in self._draw(st.lists(steps, min_size=0 if problem else 1, max_size=most)):
-            chain.add(step)
-        results = [chain.values[-1].name]
-        if len(chain.values) > 1 and self._draw(rarely(6)):
-            results.append(self._draw(st.sampled_from(chain.values[:-1])).name)
+        # One list has too few steps to come upon the pattern that a pass looks for.
+        for number in range(runs):
+            for step in self._draw(st.lists(steps, min_size=int(not problem and not number), max_size=_MOST_STEPS)):
+                chain.add(step)
+        results = dict.fromkeys([*chain.returned[-_MOST_OUTPUTS + 1 :], chain.values[-1].name])
         body = "".join(f"    {line}\n" for line in [*lines, *chain.lines, f"return {', '.join(results)}"])
         specs, shapes = zip(*self.arguments.values(), strict=True)
         return Computation(f"def f({', '.join(self.arguments)}):\n{body}", specs, shapes, problem)
@@ -141,7 +143,7 @@ class _Writer:
 @st.composite
 def elementwise(
     draw: st.DrawFn,
-    dtypes: Sequence[DataType] = (t.f32, t.f32, *ELEMENT_TYPES),
+    dtypes: Sequence[DataType] = ELEMENT_TYPES,
     *,
     exact_sums: bool = False,
     approximate: bool = True,
@@ -155,7 +157,7 @@ def elementwise(
     shape = (*outer, draw(_sizes(48 if outer else 320, 8)))
     writer, dtype = _Writer(draw, shape, draw(st.booleans())), draw(st.sampled_from(dtypes))
     first = Value(writer.declare("full", dtype), dtype)
-    return writer.finish([], first, 8, None, exact_sums=exact_sums, approximate=approximate)
+    return writer.finish([], first, 3, None, exact_sums=exact_sums, approximate=approximate)
 
 
 @st.composite
@@ -165,7 +167,7 @@ def _operands(draw: st.DrawFn, dtype: DataType, shape: Shape, k_axis: int, scale
     data = draw(_tensors(dtype, shape, k_axis if along_k else -3 - k_axis, aligned, tiles))
     if not scaled:
         return data
-    layout = draw(st.sampled_from(_SCALE_LAYOUTS)) if len(shape) == 2 and draw(rarely(5)) else None
+    layout = draw(st.sampled_from(list(_SCALE_LAYOUTS))) if len(shape) == 2 and draw(rarely(5)) else None
     fast = -3 - k_axis if not layout and draw(rarely(6)) else k_axis
     scales = draw(_tensors(t.e8m0, scales_shape(shape, k_axis, BLOCK), fast, aligned, layout))
     return ScaledTensor(data, scales, k_axis)
@@ -197,7 +199,7 @@ def products(
         lhs, scaled[0] = "rr.block_scale(a, s)", True
     spread = 2.0 ** (SCALE_EXPONENT * sum(scaled))
     first = Value("t0", _accumulator(a), EXACT_LIMIT**2 * k * spread, 1 / spread)
-    return writer.finish([f"t0 = {lhs} @ b"], first, 4, (m, n, k), exact_sums=exact_sums, approximate=approximate)
+    return writer.finish([f"t0 = {lhs} @ b"], first, 1, (m, n, k), exact_sums=exact_sums, approximate=approximate)
 
 
 def computations(*, exact_sums: bool = False, approximate: bool = True) -> st.SearchStrategy[Computation]:

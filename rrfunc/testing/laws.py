@@ -1,11 +1,8 @@
 """The laws that every pass obeys, and the search for a small graph on which one does not."""
 
 from collections import Counter
-from itertools import count
 
-import hypothesis
 from attrs import define
-from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from rrfunc.errors import ArgumentError, ScheduleError, TargetError
@@ -21,10 +18,11 @@ from rrfunc.testing.examples import Case, describe_arguments, passes_ahead
 from rrfunc.testing.examples import cases as default_cases
 from rrfunc.testing.functions import computations
 from rrfunc.testing.renumbering import renumber
+from rrfunc.testing.searching import search
 
 _REFUSALS = (ScheduleError, TargetError)
 _DIFF_LINES_SHOWN = 60
-_TRIES_FOR_EACH_EXAMPLE = 12
+_TRIES = 600
 
 
 class BrokenLaw(AssertionError):
@@ -42,10 +40,6 @@ class Tally:
     changed: int = 0
     unchanged: int = 0
     refused: int = 0
-
-
-class _Enough(BaseException):
-    """Ends the search. Hypothesis would take an `Exception` for a failure."""
 
 
 def check_laws(each: PassFunction, case: Case, graph: KernelGraph) -> bool:
@@ -111,14 +105,15 @@ def check_pass(
     pipeline: Pipeline | None = None,
     cases: st.SearchStrategy[Case] | None = None,
     examples: int = 40,
+    tries: int | None = None,
     seed: int = 0,
     shrinks: int = 400,
 ) -> Tally:
     """Raise `BrokenLaw`, an `AssertionError`, with a shrunk example, unless the pass obeys every law.
 
     It gets graphs as they are `before` or `after` a pass of the pipeline; by default, as early as its `needs` allow.
-    The search goes on until it has changed `examples` graphs, and fails if it changes none. After a failure it tries
-    at most `shrinks` smaller examples.
+    The search goes on until it has changed `examples` graphs or has generated `tries`, and fails if it changes none.
+    After a failure it tries at most `shrinks` smaller examples.
     """
     if before is not None and after is not None:
         raise ArgumentError("give check_pass either before or after, not both")
@@ -129,22 +124,9 @@ def check_pass(
     ahead = _stage_of(each, pipeline) if before is after is None else passes_ahead(before, after, pipeline)
     if cases is None:
         cases = default_cases(computations(exact_sums=getattr(each, "reorders_sums", False)))
-    tally, failures, tries = Tally(), list[BrokenLaw](), count()
+    tally = Tally()
 
-    @hypothesis.seed(seed)
-    @settings(
-        max_examples=examples * _TRIES_FOR_EACH_EXAMPLE,
-        phases=(Phase.generate, Phase.shrink),
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @given(cases)
-    def obeys_the_laws(case: Case) -> None:
-        if next(tries) >= shrinks if failures else tally.changed >= examples:
-            raise _Enough
+    def changes(case: Case) -> bool:
         try:
             graph = ahead(case.graph)
             for one in first:
@@ -153,22 +135,12 @@ def check_pass(
             changed = check_laws(each, case, graph)
         except _REFUSALS:
             tally.refused += 1
-        except BrokenLaw as failure:
-            failures.append(failure)
-            raise
-        else:
-            tally.changed += changed
-            tally.unchanged += not changed
+            return False
+        tally.changed += changed
+        tally.unchanged += not changed
+        return changed
 
-    try:
-        obeys_the_laws()
-    except (_Enough, BrokenLaw):
-        pass
-    except hypothesis.errors.Flaky:
-        if not failures:  # Otherwise the pass has state of its own, and failed on an example only once.
-            raise
-    if failures:
-        raise failures[-1].with_traceback(None)
+    search(cases, changes, examples=examples, tries=tries or max(_TRIES, 10 * examples), seed=seed, shrinks=shrinks)
     if not tally.changed:
         raise BrokenLaw(
             "changes",

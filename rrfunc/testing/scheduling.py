@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import LOAD_PATHS, STORE_PATHS, STREAM_K_MODES, Schedule
 from rrfunc.passes.support.products import Product, instructions_for, products
-from rrfunc.testing.functions import rarely
+from rrfunc.passes.support.tensors import View
+from rrfunc.targets import Instruction, Target
+from rrfunc.testing.chains import rarely
+
+_SWIZZLE_TILE = 64, 4
 
 
 def _sometimes(one_in: int, *values: Any) -> st.SearchStrategy[Any]:
@@ -23,40 +27,50 @@ def schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
     Most can be honoured. The others make a pass raise `ScheduleError`.
     """
     found = products(graph)
-    if found:
-        fields = _tiling(draw, graph, found[0], fixed) | _movement(draw, found[0]) | _mapping(draw)
-    else:
+    if not found:
         fields = {"vector": draw(_sometimes(2, 1, 2, 4, 8)), "waves": draw(_sometimes(2, (1, 1), (2, 1)))}
-    return Schedule(**fields | fixed)
+        return Schedule(**fields | fixed)
+    offered = instructions_for(graph.target, found[0])
+    asked = [each for each in offered if each.shape == fixed.get("instruction")]
+    instruction = draw(st.sampled_from(asked[:1] or offered[:2] * 4 + offered))
+    fields = _movement(draw, graph.target, found[0], instruction) | _mapping(draw) | fixed
+    return Schedule(**_tiling(draw, found[0], instruction, fields) | fields)
 
 
-def _tiling(draw: st.DrawFn, graph: KernelGraph, product: Product, fixed: dict[str, Any]) -> dict[str, Any]:
-    offered = instructions_for(graph.target, product)
-    shapes = [each.shape for each in offered]
-    m, n, k = fixed.get("instruction") or draw(st.sampled_from(shapes[:2] * 4 + shapes))
-    waves = fixed.get("waves") or draw(st.sampled_from(((1, 1), (2, 1), (1, 2), (2, 2))))
-    jams = st.sampled_from((1, 2, 1, 2, 4, 3) if m <= 16 else (1, 2, 1))
+def _tiling(draw: st.DrawFn, product: Product, instruction: Instruction, fields: dict[str, Any]) -> dict[str, Any]:
+    waves = fields.get("waves") or draw(st.sampled_from(((1, 1), (2, 1), (1, 2), (2, 2))))
+    jams = st.sampled_from((1, 2, 1, 2, 4, 3) if instruction.m <= 16 else (1, 2, 1))
     # Shallow instructions take several steps in a trip, or the K loop would be long.
-    tile = [m * waves[0] * draw(jams), n * waves[1] * draw(jams), max(k, 16) * draw(st.sampled_from((1, 2)))]
+    tile = [instruction.m * waves[0] * draw(jams), instruction.n * waves[1] * draw(jams), max(instruction.k, 16)]
+    tile[2] *= draw(st.sampled_from((1, 2)))
     for operand in product.operands:
         for view, block in ((operand.data, 1), (operand.scales, operand.block)):
-            rows, depth = view.user.layout.unit if view and view.user.layout else (1, 1)
+            swizzled = _SWIZZLE_TILE if block > 1 and fields.get("swizzle_scale") else (1, 1)
+            rows, depth = view.user.layout.unit if view and view.user.layout else swizzled
             tile[operand.side] = lcm(tile[operand.side], rows * waves[operand.side])
             tile[2] = lcm(tile[2], depth * block)
-    return {"instruction": (m, n, k), "waves": waves, "tile": tuple(tile)}
+    return {"instruction": instruction.shape, "waves": waves, "tile": tuple(tile)}
 
 
-def _movement(draw: st.DrawFn, product: Product) -> dict[str, Any]:
-    fields = {name: draw(_sometimes(2, *LOAD_PATHS)) for name in ("load_a", "load_b")}
-    fields |= {name: draw(_sometimes(4, False, True)) for name in ("prefetch", "interleave", "bank_swizzle")}
-    fields |= {name: draw(_sometimes(10, (64, 16), (128, 32), (1024, 16))) for name in ("pad_a", "pad_b")}
+def _paths(target: Target, view: View) -> list[str]:
+    direct = target.direct_to_lds_bytes and view.user.align >= 16 and not view.user.large and view.user.bits != 6
+    return [path for path in LOAD_PATHS if direct or path != "BufferToLDS"]
+
+
+def _movement(draw: st.DrawFn, target: Target, product: Product, instruction: Instruction) -> dict[str, Any]:
+    fields = {name: draw(_sometimes(4, False, True)) for name in ("prefetch", "interleave", "bank_swizzle")}
     fields |= {"stages": draw(_sometimes(2, 1, 2, 3)), "store": draw(_sometimes(3, *STORE_PATHS))}
     if draw(rarely(5)):
         fields["unroll"] = draw(st.sampled_from((1, fields["stages"] or 2, 2 * (fields["stages"] or 2))))
     for operand in product.operands:
+        fields[f"load_{operand.name}"] = draw(_sometimes(2, *_paths(target, operand.data)))
+        fields[f"pad_{operand.name}"] = draw(_sometimes(10, (192, 16), (384, 32), (1024, 16)))
         if operand.scales:
-            fields[f"load_scale_{operand.name}"] = draw(_sometimes(3, *LOAD_PATHS))
-            fields |= {name: draw(_sometimes(3, False, True)) for name in ("prefetch_scale", "swizzle_scale")}
+            fields[f"load_scale_{operand.name}"] = draw(_sometimes(3, *_paths(target, operand.scales)))
+    if scales := [operand.scales for operand in product.operands if operand.scales]:
+        fields["prefetch_scale"] = draw(_sometimes(3, False, True))
+        if instruction.scales_per_lane == 1 and all(view.user.align >= 4 for view in scales):
+            fields["swizzle_scale"] = draw(st.sampled_from((None, True, False)))
     return fields
 
 

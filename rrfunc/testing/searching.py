@@ -1,0 +1,71 @@
+"""Runs hypothesis so that costly examples are not spent on near copies of each other."""
+
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import TypeVar
+
+import hypothesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+Example = TypeVar("Example", bound=Hashable)
+
+_ROUND = 10
+"""After this many examples, hypothesis follows each fresh one with five mutations of it. So it starts again."""
+
+
+class _Enough(BaseException):
+    """Ends a round. Hypothesis would take an `Exception` for a failure."""
+
+
+def search(
+    strategy: st.SearchStrategy[Example],
+    test: Callable[[Example], bool],
+    *,
+    examples: int,
+    tries: int,
+    seed: int = 0,
+    shrinks: int = 400,
+) -> int:
+    """Call `test` until it has returned True for `examples` of them, or `tries` are used up, and return that count.
+
+    If it raises, up to `shrinks` smaller examples are tried, and the error of the smallest that fails is raised.
+    """
+    counted, seen, shrunk = 0, set[Example](), count()
+    failures: list[Exception] = []
+
+    def attempt(example: Example) -> None:
+        nonlocal counted
+        if next(shrunk) >= shrinks if failures else counted >= examples:
+            raise _Enough
+        if example not in seen:
+            try:
+                counted += test(example)
+            except Exception as failure:
+                if repr(example) not in str(failure):
+                    failure.add_note(f"on this example:\n{example!r}")
+                failures.append(failure)
+                raise
+            seen.add(example)
+
+    options = settings(
+        max_examples=_ROUND,
+        phases=(Phase.generate, Phase.shrink),
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    for number in range(-(-tries // _ROUND)):
+        try:
+            hypothesis.seed((seed << 32) + number)(options(given(strategy)(attempt)))()
+        except _Enough:
+            break
+        except Exception:
+            if not failures:
+                raise
+            break
+    if failures:
+        raise failures[-1]
+    return counted
