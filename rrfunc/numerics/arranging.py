@@ -15,7 +15,7 @@ def pad_for_layout(matrix: Any, layout: Layout, axis: int = -1) -> Array:
     geometry = view_of(matrix).geometry
     if geometry.bits != storage_bits(geometry.dtype):
         raise ArgumentError("a layout is applied to elements, not to packed bytes; unpack them first")
-    is_flipped = k_is_first(axis, len(geometry.shape))
+    is_flipped = k_is_first(layout, axis, len(geometry.shape))
     rows_first = to_numpy(matrix).mT if is_flipped else to_numpy(matrix)
     *batch, rows, k = rows_first.shape
     result = np.zeros((*batch, *layout.padded_shape(rows, k)), rows_first.dtype)
@@ -26,7 +26,7 @@ def pad_for_layout(matrix: Any, layout: Layout, axis: int = -1) -> Array:
 def apply_layout(matrix: Any, layout: Layout, axis: int = -1) -> Array:
     """The array of (line, column) that stores the matrix, whose K is `axis`, with its padding."""
     whole = pad_for_layout(matrix, layout, axis)
-    if k_is_first(axis, whole.ndim):
+    if k_is_first(layout, axis, whole.ndim):
         whole = whole.mT
     *batch, rows, k = whole.shape
     stored = np.empty((*batch, *layout.stored_shape(rows, k)), whole.dtype)
@@ -36,7 +36,7 @@ def apply_layout(matrix: Any, layout: Layout, axis: int = -1) -> Array:
 
 def undo_layout(stored: Any, layout: Layout, shape: Shape, axis: int = -1) -> Array:
     """The matrix of this `shape`, whose K is `axis`, that `apply_layout` stored."""
-    stored, is_flipped = to_numpy(stored), k_is_first(axis, len(shape))
+    stored, is_flipped = to_numpy(stored), k_is_first(layout, axis, len(shape))
     *batch, rows, k = (*shape[:-2], shape[-1], shape[-2]) if is_flipped else shape
     if stored.shape != (needed := (*batch, *layout.stored_shape(rows, k))):
         raise ArgumentError(f"{layout.name} stores a shape of {shape} as {needed}, and this array is {stored.shape}")
@@ -45,8 +45,10 @@ def undo_layout(stored: Any, layout: Layout, shape: Shape, axis: int = -1) -> Ar
     return whole[..., :rows, :k].mT if is_flipped else whole[..., :rows, :k]
 
 
-def k_is_first(axis: int, rank: int) -> bool:
-    """Whether K is the first of a matrix's two axes."""
+def k_is_first(layout: Layout, axis: int, rank: int) -> bool:
+    """Whether K is the first of the two axes that the layout covers."""
+    if not isinstance(layout, Layout):
+        raise ArgumentError(f"layout must be a Layout, such as rr.pre_swizzle_scale_gfx950(), not {layout!r}")
     if rank < 2 or checked_axis(axis, rank) < rank - 2:
         raise ArgumentError(f"a layout needs a matrix whose K is one of the last two axes, not axis {axis} of {rank}")
     return axis % rank == rank - 2

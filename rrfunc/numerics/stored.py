@@ -38,13 +38,17 @@ class Stored:
         """Nothing is copied. Without a layout, `shape` may be left out if no element is padding."""
         dtype, (held, _, _) = as_dtype(dtype), view_of(storage).geometry.in_bytes()
         axis = checked_axis(axis, len(held))
-        if layout is not None:
-            if not isinstance(layout, Layout) or shape is None:
-                raise ArgumentError("layout must be a Layout, and comes with the shape of the matrix that is stored")
-            k_is_first(axis, len(shape))
-        if shape is None:
+        if shape is None and layout is None:
             shape = replaced(held, axis, held[axis] * 8 // min(dtype.bits, 8))
-        self.__attrs_init__(storage, dtype, tuple(map(operator.index, shape)), axis, layout)
+        try:
+            shape = tuple(map(operator.index, shape))  # type: ignore[arg-type]
+        except TypeError:
+            raise ArgumentError(f"shape must be the sizes of the array that is stored, not {shape!r}") from None
+        if len(shape) != len(held):
+            raise ArgumentError(f"an array of rank {len(held)} cannot store a shape of {shape}")
+        if layout is not None:
+            k_is_first(layout, axis, len(shape))
+        self.__attrs_init__(storage, dtype, shape, axis, layout)
         self.view()
 
     @staticmethod
@@ -66,6 +70,8 @@ class Stored:
         if self.ndim < 2:
             return self
         shape = (*self.shape[:-2], self.shape[-1], self.shape[-2])
+        if not self.layout and not hasattr(self.storage, "mT"):
+            raise ArgumentError(f"a {type(self.storage).__name__} has no .mT; transpose in the traced function instead")
         storage = self.storage if self.layout else self.storage.mT
         return Stored(storage, self.dtype, shape, transposed_axis(self.axis, self.ndim), self.layout)
 
@@ -95,7 +101,7 @@ class Stored:
             needed = self.dtype if self.dtype.bits >= 8 else "packed bytes (uint8)"
             raise ArgumentError(f"the storage of {self.dtype} must be {needed}, not {held.dtype}")
         stored_shape, axis = geometry.stored_shape, self.ndim - 1 if self.layout else self.axis
-        if self.dtype.bits < 8 and len(held.shape) == self.ndim:
+        if self.dtype.bits < 8:
             length = min(stored_shape[axis], held.shape[axis] * 8 // self.dtype.bits)
             held = held.as_packed(self.dtype, axis, length)
         if held.shape != stored_shape or min(self.shape) < 0:

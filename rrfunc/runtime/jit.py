@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, overload
 from rrfunc.binding.binder import as_outputs
 from rrfunc.errors import ArgumentError, ScheduleError
 from rrfunc.frontend import Command, Spec
+from rrfunc.frontend.traced import recording_of
 from rrfunc.frontend.tracing import argument_labels
 from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.views import HOST, View, view_of
@@ -81,6 +82,8 @@ class Jit:
     def _full_call(
         self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
     ) -> tuple[Any, GpuLaunch | None]:
+        if recording_of(arguments):  # Inside another traced function, it is a part of that one's kernel.
+            return self.function(*arguments), None
         command, choice, chosen = self._plan(arguments, out, device)
         caller = self._chosen_kernel(command, choice, chosen.target).caller
         if self._captures.is_watchable:

@@ -69,7 +69,8 @@ def report_of(kernel: "Kernel") -> Report:
 
 
 def _hints(parameter: Parameter) -> Iterator[str]:
-    label, sizes = parameter.label, parameter.sizes
+    label = f"{parameter.label} (see Command.with_outputs)" if parameter.role == "output" else parameter.label
+    sizes = parameter.sizes
     if all(size is ONE for size in sizes):
         return
     if parameter.large:

@@ -138,7 +138,9 @@ class Library:
         functions = [f"int {name}(long {', long '.join(words)}) {body}" for name in vars(StandIn) if name[:3] == "hip"]
         (root / "lib").mkdir()
         (root / "hip.c").write_text("\n".join(["int (*handler)(const char *, long *);", *functions]))
-        build = "cc -O1 -shared -nostdlib -fPIC -fno-stack-protector -Wl,-soname,libamdhip64.so -o lib/libamdhip64.so hip.c"
+        build = (
+            "cc -O1 -shared -nostdlib -fPIC -fno-stack-protector -Wl,-soname,libamdhip64.so -o lib/libamdhip64.so hip.c"
+        )
         subprocess.run([sys.executable, "-m", "ziglang", *build.split()], cwd=root, check=True)
         self.driver, self._callback = StandIn([]), _Handler(self._handle)
         self.handler = ctypes.c_void_p.in_dll(ctypes.CDLL(str(root / "lib/libamdhip64.so")), "handler")

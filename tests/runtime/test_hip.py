@@ -10,6 +10,7 @@ import pytest
 
 import rrfunc as rr
 from rrfunc.binding import allocation
+from rrfunc.cli import main
 from rrfunc.numerics import views
 from rrfunc.runtime import gpu_launch
 from rrfunc.runtime.calling import Caller
@@ -200,6 +201,12 @@ def test_tensors_are_launched_in_place_on_pytorchs_stream(hip, full_calls, monke
     for factor in (1, 2):
         assert torch.equal(function(on_gpu(torch.tensor(A * factor)), b), torch.tensor(PRODUCT * factor))
     assert (len(full_calls), hip.launches) == (1, [(0, 0x5500)] * 2)
+
+
+def test_the_selftest_finds_the_gpu_and_validates_on_it(hip, capsys):
+    assert main(["selftest", "--only", "mxfp4, odd sizes"]) == 0
+    assert "on hip:0 (gfx950)" in capsys.readouterr().out
+    assert hip.launches
 
 
 def test_refusals(hip):

@@ -98,7 +98,7 @@ def test_contiguous_work_of_any_shape_is_one_kernel_of_rank_one():
     assert function.variant(X.reshape(20, 3), 7)[0].flat_rank == 2
     assert function.kernel(X.reshape(20, 3), 7) is function.kernel(X, 7)
     assert np.array_equal(function(X, 7), rr.random_bits(7, X))
-    with pytest.raises(rr.ArgumentError, match="stride of axis 0 of x is 12, and must be 4"):
+    with pytest.raises(rr.ArgumentError, match=r"stride of axis 0 of x is 12, and must equal .* 4"):
         function.kernel(X, 7)(X[:, :4], 7)
     with pytest.raises(rr.ArgumentError, match="multiple of 4 elements"):
         function.kernel(X, 7)(X[:3, :3].copy(), 7)
@@ -120,6 +120,11 @@ def test_numbers_are_launch_arguments_and_keywords_are_taken():
     assert np.array_equal(function(y=2.5, x=X), X + 2.5)
     assert function(X.astype(np.float16), 2.5).dtype == np.float16
     assert function(X.astype(np.float16), np.float32(2.5)).dtype == np.float32
+
+
+def test_a_jitted_function_fuses_into_another():
+    inner = rr.jit(add)
+    assert np.array_equal(rr.jit(lambda x: inner(x, 1) * 2, DEVICE)(X), 2 * X + 2)
 
 
 def test_dlpack_arrays_are_used_in_place():

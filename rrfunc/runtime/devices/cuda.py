@@ -24,11 +24,11 @@ class Cuda(Driver):
             raise DeviceError(f"device 'cuda' needs NVIDIA's driver, which did not load: {error}") from None
         if index >= (count := self.check("count the GPUs", cu.cuDeviceGetCount())):
             raise DeviceError(f"there is no {self.name}: CUDA has {count} GPUs, numbered from 0")
-        self._cu = cu
+        self._cu: Any = cu
         device = self.check(f"open {self.name}", cu.cuDeviceGet(index))
         names = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
         major, minor = (
-            self.check("describe the GPU", cu.cuDeviceGetAttribute(cu.CUdevice_attribute[name], device))
+            self.check("describe the GPU", cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, name), device))
             for name in names
         )
         self.target = f"sm_{major}{minor}{'a' if major >= 9 else ''}"

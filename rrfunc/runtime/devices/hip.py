@@ -18,14 +18,14 @@ class Hip(Driver):
         try:
             from hip import hip
 
-            count = self.check("find an AMD GPU", hip.hipGetDeviceCount())
+            self._hip: Any = hip
+            count = self.check("find an AMD GPU", self._hip.hipGetDeviceCount())
         except ImportError:
             raise DeviceError("device 'hip' needs hip-python: pip install 'rrfunc[hip]'") from None
         except RuntimeError as error:
             raise DeviceError(f"device 'hip' needs ROCm's driver, which did not load: {error}") from None
         if index >= count:
             raise DeviceError(f"there is no {self.name}: HIP has {count} GPUs, numbered from 0")
-        self._hip = hip
         self.target = os.fsdecode(self._properties().gcnArchName).partition(":")[0]  # As in gfx942:sramecc+:xnack-
 
     def _properties(self) -> Any:
