@@ -8,13 +8,13 @@ from rrfunc.binding.arguments import NUMBERS
 from rrfunc.binding.binder import Binder, Binding
 from rrfunc.errors import ArgumentError, DeviceError, LimitError
 from rrfunc.numerics.dlpack import consumer_stream
-from rrfunc.numerics.views import HOST, view_of
+from rrfunc.numerics.views import HOST, is_torch, view_of
 from rrfunc.runtime.argument_block import LaunchIndices
+from rrfunc.runtime.devices import streams
 from rrfunc.runtime.devices.arrays import DeviceArray
 from rrfunc.runtime.devices.choice import DeviceName, choose_device
 from rrfunc.runtime.devices.driver import Driver
 from rrfunc.runtime.devices.emulator import Emulator
-from rrfunc.runtime.devices.streams import stream_handle
 from rrfunc.runtime.glance import ALIGNMENT_SEEN, glance
 from rrfunc.runtime.gpu_launch import GpuLaunch
 
@@ -36,7 +36,7 @@ class Repeater:
     def call(self, full_call: FullCall, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: Any) -> Any:
         if stream is None:
             return self._call(full_call, arguments, out, device, None)
-        token = consumer_stream.set(handle := stream_handle(stream))
+        token = consumer_stream.set(handle := streams.stream_handle(stream))
         try:
             return self._call(full_call, arguments, out, device, handle)
         finally:
@@ -82,6 +82,9 @@ class Caller:
             return self._emulate(self._binder.complete(call), chosen), None
         if call.device == HOST:
             return self._copy_and_launch(self._binder.complete(call), chosen), None
+        if stream is None and len({is_torch(view.owner) for view in call.views.values()}) > 1:
+            # The other library must be told that the launch is on PyTorch's stream.
+            return self.call(arguments, out, chosen, streams.torch_stream_getter()(chosen.index)), None
         launch = self._prepare(call, chosen)
         takes_numbers = all(isinstance(arguments[each.position], NUMBERS) for each in launch.given if each.by_value)
         is_repeatable = takes_numbers and all(each.align <= ALIGNMENT_SEEN for each in launch.given)

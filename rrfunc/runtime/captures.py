@@ -79,7 +79,7 @@ class Captures:
         for name in dict.fromkeys(each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")):
             readers.append(partial(function.__globals__.get, name, vars(builtins).get(name, _MISSING)))
         if not is_ours:
-            readers.append(partial(getattr, function, "__defaults__"))
+            readers += [partial(getattr, function, "__defaults__"), partial(len, vars(function))]
             self._watched.append((partial(getattr, function, "__code__"), function.__code__))
         watches_all = all(self._watch(read, attributes) for read in readers)
         return watches_all and self._watch_items(function.__kwdefaults__ or {}, attributes)

@@ -201,6 +201,9 @@ def test_tensors_are_launched_in_place_on_pytorchs_stream(hip, full_calls, monke
     for factor in (1, 2):
         assert torch.equal(function(on_gpu(torch.tensor(A * factor)), b), torch.tensor(PRODUCT * factor))
     assert (len(full_calls), hip.launches) == (1, [(0, 0x5500)] * 2)
+    foreign = Foreign(rr.to_device(A))
+    assert torch.equal(function(foreign, b), torch.tensor(PRODUCT))
+    assert foreign.streams[-1] == 0x5500
 
 
 def test_the_selftest_finds_the_gpu_and_validates_on_it(hip, capsys):

@@ -139,6 +139,9 @@ def test_whatever_a_function_captures_is_read_afresh(monkeypatch):
     def helper():
         return factor
 
+    def marked():
+        pass
+
     def with_default(x, by=2):
         return x * by
 
@@ -152,10 +155,11 @@ def test_whatever_a_function_captures_is_read_afresh(monkeypatch):
         lambda x: scaled_by_global(x),
         functools.partial(lambda by, x: x * by[0], items),
         with_default,
+        lambda x: x * marked.factor,
     ]
     jitted = [rr.jit(function, DEVICE) for function in functions]
     for factor in (2, 3):
-        items[0] = settings.factor = array[()] = module.factor = factor
+        items[0] = settings.factor = array[()] = module.factor = marked.factor = factor
         with_default.__defaults__ = (factor,)
         monkeypatch.setitem(globals(), "FACTOR", factor)
         for function in jitted:
