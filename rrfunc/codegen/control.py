@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from rrfunc.codegen.builder import Value, element_type
-from rrfunc.codegen.function import Function, emit_operation, pin_accumulators, wave_value
+from rrfunc.codegen.function import Function, emit_operation, pin_accumulator, wave_value
 from rrfunc.codegen.indices import signed_bits
 from rrfunc.errors import GraphError
 from rrfunc.ir import operations as ops
@@ -39,7 +39,7 @@ def _assign(assign: ops.Assign, target: Target, statement: Statement, function: 
     for first, value in zip(firsts, values, strict=True):
         registers.write(tile, assign.slot + first, value.width, value)
     if tile in function.uses.accumulators:
-        pin_accumulators(target, [(tile, range(assign.slot, assign.slot + count))], function)
+        pin_accumulator(target, tile, range(assign.slot, assign.slot + count), function)
 
 
 def _is_index(expr: Expr) -> bool:
@@ -137,7 +137,7 @@ def _conditional(branch: ops.ConditionalOp, _: Target, statement: Statement, fun
 
 
 @emit_operation.register((ops.ForLoopOp, ops.DoWhileOp), Target)
-def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, target: Target, statement: Statement, function: Function) -> None:
+def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, _: Target, statement: Statement, function: Function) -> None:
     builder, outer = function.builder, function.coordinates
     head, after = builder.fresh("loop"), builder.fresh("endloop")
     counter: list[Value] = []
@@ -177,7 +177,6 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, target: Target, statement: Statem
     builder.lines[place_of_phis:place_of_phis] = _phis(carried, ways)
     function.coordinates = outer
     merge.join(after, exits)
-    pin_accumulators(target, merge.fragments, function)
 
 
 @emit_operation.register(ops.Break, Target)

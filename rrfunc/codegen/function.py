@@ -25,9 +25,9 @@ hardware_index = Visitor[Value]("hardware_index", arity=2)
 """(free axis, target, function) -> its index as an i32"""
 wave_value = Visitor[Value]("wave_value")
 """(target, an i32 on which a wave's lanes agree, function) -> the same, known to the back end as uniform"""
-pin_accumulators = Visitor[None]("pin_accumulators")
-"""(target, some (tile, slots) that were just set, function): holds any accumulators among them in place"""
-pin_accumulators.register(Target)(lambda *_: None)
+pin_accumulator = Visitor[None]("pin_accumulator")
+"""(target, tile, slots, function): holds the slots where multiplies keep them, when anything else sets or reads them"""
+pin_accumulator.register(Target)(lambda *_: None)
 module_text = Visitor[str]("module_text")
 """(target, function) -> the whole module"""
 
@@ -71,6 +71,8 @@ class Function:
     def emit(self, block: Program) -> None:
         for each in block:
             each = self.addresses.resolve(each)
+            for tile, slots in self.uses.results_read.get(each.tag, ()):
+                pin_accumulator(self.graph.target, tile, slots, self)
             emit_operation(each.operation, self.graph.target, each, self)
 
     def once(self, key: Any, make: Callable[[], Value]) -> Value:

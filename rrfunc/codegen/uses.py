@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from rrfunc.ir.dimensions import Storage, ThreadTile
-from rrfunc.ir.effects import effects
+from rrfunc.ir.effects import Place, effects
 from rrfunc.ir.graph import KernelGraph, Program, Statement
 from rrfunc.ir.operations import MatrixMultiply
 
@@ -23,6 +23,8 @@ class Uses:
         self._is_tile = {tag: isinstance(node, ThreadTile) for tag, node in nodes.items() if isinstance(node, Storage)}
         self._within: dict[int | None, Use] = {}
         self.accumulators: set[int] = set()
+        self.results_read: dict[int | None, list[Place]] = {}
+        """By the tag of each statement that reads an accumulator and is no multiply."""
         self.reads = self._visit(graph.program).reads
 
     def within(self, statement: Statement) -> Use:
@@ -37,6 +39,8 @@ class Uses:
             read += [tag for tag, _ in reads]
             if isinstance(each.operation, MatrixMultiply):
                 self.accumulators.add(each.links["DEST"])
+            elif results := [place for place in reads if place[0] in self.accumulators]:
+                self.results_read[each.tag] = results
             for tag, slots in writes:
                 if tag in self._is_tile:
                     written[tag].add((slots[0], slots[-1] + 1) if slots and self._is_tile[tag] else (0, 1))

@@ -46,7 +46,7 @@ def _stage(editor: Editor, load: Statement, name: str) -> tuple[Statement, State
     indices = chain_nodes(coordinates, load.links["USER"], MacroTileIndex)
     tilings: list[Edge] = [edge for tag in indices for edge in coordinates.edges_into(tag)]
     row_axis, k_axis = (coordinates.node(edge.sources[0], SubDimension) for edge in tilings)
-    along_k = row_axis.stride is not ONE or (k_axis.stride is ONE and k_axis.size is not ONE)
+    along_k = row_axis.stride is not ONE or k_axis.stride is ONE
     line, column = indices if along_k else indices[::-1]
     fragments = editor.node(load.links["TILE"], ThreadTile)
     lines, width = (value_range(editor.node(tag, MacroTileIndex).size)[1] for tag in (line, column))

@@ -100,13 +100,15 @@ class _Pipeliner:
             self._is_ragged = False
             return [*clearing, self._loop._replace(body=tuple(self._for_trip(range(len(body)), counter)))]
         ahead = max(self._stages - 1, 1)
+        lead = int(not parts.has_time_to_stage)
+        loads = self._for_trip(parts.staged_loads, counter + ahead + lead)
         early = self._early_reads()
         carried = parts.in_order_of_use(i for i in parts.register_loads if self._is_prefetched(i))
 
         before = []
         for trip in range(self._stages + 1):
             before += self._for_trip(parts.copies * (trip < self._stages), literal(trip))
-            before += self._for_trip(parts.staged_loads * (trip <= ahead), literal(trip))
+            before += self._for_trip(parts.staged_loads * (trip < ahead + lead), literal(trip))
             before += self._for_trip(carried * (trip == 0), ZERO)
             if trip == (0 if parts.stores else self._stages):
                 before += [statement(KeepOrder()), *clearing, statement(KeepOrder())]
@@ -120,8 +122,9 @@ class _Pipeliner:
             *self._for_trip([i for i in own if i in fetches], counter),
             *map(self._into_duplicate, self._for_trip(carried, counter + 1)),
             *self._for_trip(parts.copies, counter + self._stages),
+            *loads * (1 - lead),
             *self._for_trip(parts.stores, counter + ahead),
-            *self._for_trip(parts.staged_loads, counter + ahead + 1),
+            *loads * lead,
             *map(self._into_duplicate, self._for_trip(early, counter + 1)),
             *(body[i] for i in own if i not in fetches),
             *self._hand_over([body[i] for i in carried + early]),

@@ -40,10 +40,8 @@ def _elementwise(graph: KernelGraph) -> Schedule:
     """Enough elements for each lane that even the narrowest tensor is moved 16 bytes at a time, where it can be."""
     given, target = graph.schedule, graph.target
     tensors = [view for view in views(graph, LOADS + STORES) if view.user.parameter is not None]
-    widths = [
-        (WIDE_BITS if view.aligned_bits >= 8 * target.global_align else view.aligned_bits) // view.user.bits
-        for view in tensors
-    ]
+    aligned = [(view.aligned_bits(view.fast_axis), view.user.bits) for view in tensors]
+    widths = [(WIDE_BITS if run >= 8 * target.global_align else run) // bits for run, bits in aligned]
     waves = given.waves or (_ELEMENTWISE_LANES // target.wave_size, 1)
     if (lanes := waves[0] * waves[1] * target.wave_size) > 1024:
         raise ScheduleError(f"{waves} waves are {lanes} lanes, and a workgroup has at most 1024")

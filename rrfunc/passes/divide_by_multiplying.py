@@ -3,8 +3,10 @@
 from rrfunc.ir.expressions import (
     ONE,
     ZERO,
+    Add,
     Argument,
     AtLaunch,
+    Binary,
     BitLength,
     Expr,
     FloorDivide,
@@ -12,6 +14,7 @@ from rrfunc.ir.expressions import (
     Maximum,
     Minimum,
     Modulo,
+    Subtract,
     literal,
 )
 from rrfunc.ir.graph import KernelGraph, Statement, transform
@@ -26,7 +29,10 @@ _LIMIT = 1 << 31
 
 @declare_pass(needs=("hoist_addresses",), idempotent=True)
 def divide_by_multiplying(graph: KernelGraph) -> KernelGraph:
-    """x // d  ->  (2x * m) >> 32 >> s, where the host computes m and s. It is exact for 0 <= x < 2**31."""
+    """x // d  ->  (x * m) >> 31 >> s, which is exact for 0 <= x < 2**31.
+
+    The host computes m and s, and whatever else depends only on sizes and strides.
+    """
     apply = rewriter(_without_division)
 
     def rewritten(each: Statement) -> list[Statement]:
@@ -38,19 +44,29 @@ def divide_by_multiplying(graph: KernelGraph) -> KernelGraph:
 
 
 def _is_known_at_launch(expr: Expr) -> bool:
-    return all(isinstance(leaf, Argument | Literal) for leaf in leaves(expr))
+    found = [leaf for leaf in leaves(expr) if not isinstance(leaf, Literal)]
+    return bool(found) and all(isinstance(leaf, Argument) for leaf in found)
 
 
 def _without_division(expr: Expr) -> Expr:
-    if not isinstance(expr, FloorDivide | Modulo) or expr.dtype is not i64 or isinstance(expr.rhs, Literal):
+    if expr.dtype is not i64 or not isinstance(expr, Binary):
+        return expr
+    if _is_known_at_launch(expr):
+        is_worth_an_argument = any(operand.operands for operand in expr.operands) and not isinstance(
+            expr, Add | Subtract
+        )
+        return AtLaunch(expr) if is_worth_an_argument and max(map(abs, value_range(expr))) < 1 << 63 else expr
+    if not isinstance(expr, FloorDivide | Modulo) or not _is_known_at_launch(expr.rhs):
         return expr
     low, high = value_range(expr.lhs)
-    if not _is_known_at_launch(expr.rhs) or _is_known_at_launch(expr.lhs):
-        return expr
     if low < 0 or high >= _LIMIT or value_range(expr.rhs)[0] < 0:
         return expr
     divisor = Minimum(expr.rhs, literal(_LIMIT))
     shift = Minimum(BitLength(Maximum(divisor - 1, ZERO)), literal(31))
-    factor = ((ONE << (shift + 31)) + divisor - 1) // divisor
-    quotient = (expr.lhs * 2 * AtLaunch(factor & (2 * _LIMIT - 1))) >> 32 >> AtLaunch(shift)
-    return quotient if isinstance(expr, FloorDivide) else (expr.lhs - quotient * expr.rhs) & (_LIMIT - 1)
+    factor = AtLaunch((((ONE << (shift + 31)) + divisor - 1) // divisor) & (2 * _LIMIT - 1))
+    # Doubled, the product's upper word is all that is needed, and it must still fit an i64.
+    scaled = (expr.lhs * 2 * factor) >> 32 if 2 * high < _LIMIT else (expr.lhs * factor) >> 31
+    quotient = scaled >> AtLaunch(shift)
+    if isinstance(expr, FloorDivide):
+        return quotient
+    return (expr.lhs - quotient * expr.rhs) & ((1 << high.bit_length()) - 1)

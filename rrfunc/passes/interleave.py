@@ -8,6 +8,7 @@ from rrfunc.ir.expressions import DataFlowTag
 from rrfunc.ir.graph import KernelGraph, Program, Statement
 from rrfunc.ir.operations import Assign, KeepOrder, LDSAccess, LoadGlobal, LoadTileDirect2LDS, Wait
 from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.costs import MEMORY_LATENCY
 from rrfunc.passes.support.grid import rewrite_k_loops
 from rrfunc.passes.support.loop_body import LDS_LATENCY, LoopBody, can_reorder
 from rrfunc.passes.support.vectors import parts_of
@@ -37,6 +38,7 @@ class _Timeline:
         self._late = deque(i for i in fetches if i in parts.first_use)
         self._early = deque(i for i in parts.reads if i not in parts.first_use)
         self._ahead = [i for i in parts.register_loads if i not in parts.first_use]
+        self._loads_first = bool(self._schedule.prefetch and parts.stores) and parts.staged_loads[0] < parts.stores[0]
         self._fills = deque(self._fill_order())
         buffers = {part.buffer for i in self._fills for part in parts_of(body[i]) if isinstance(part, LDSAccess)}
         self._fills_feed_early = any(getattr(body[i].operation, "buffer", None) in buffers for i in self._early)
@@ -49,6 +51,8 @@ class _Timeline:
         parts, body = self._parts, self._parts.body
         if not self._schedule.prefetch:
             return sorted(parts.staged_loads + parts.copies + parts.stores)
+        if self._loads_first:
+            return parts.copies + parts.stores
         freed_by = {
             (tag, slot): i for i in parts.stores for tag, slots in effects(body[i]).reads for slot in slots or ()
         }
@@ -86,6 +90,10 @@ class _Timeline:
         early_start = parts.cycles - gap - early_cycles * pace
         fills_end = early_start - gap if self._fills_feed_early else parts.cycles - parts.multiply_cycles
         read_due, fill_due = 0.0, 0.0 if self._late else gap
+        loads = deque(parts.staged_loads * self._loads_first)
+        # Loads that this trip also stores go first, at a pace that leaves the last of them time to arrive.
+        load_due, load_pace = 0.0, (fills_end - MEMORY_LATENCY - gap) / max(len(loads), 1)
+        first_fill = (MEMORY_LATENCY + gap) * self._loads_first
         if prefetching and self._early:
             self._out += [Statement(Wait(lds=True)), Statement(KeepOrder())]
         while self._fills and not prefetching:
@@ -101,12 +109,16 @@ class _Timeline:
             self._live -= self._freed[number]
             if self._ahead:
                 self._place(self._ahead.pop(0))
+            while loads and load_due < now:
+                self._place(loads.popleft())
+                load_due += load_pace
             while self._late and read_due < now and self._fits(self._late[0]):
                 read_due = max(read_due, now - parts.multiply_cycles) + parts.read_cycles(self._late[0]) * pace
                 self._fetch(self._late)
                 fill_due = now + gap
-            while self._fills and not self._late and fill_due <= now:
-                self._place(self._fills.popleft())
+            while self._fills and not self._late and (fill_due := max(fill_due, first_fill)) <= now:
+                for i in (*parts.inputs[self._fills[0]], self._fills.popleft()):
+                    self._place(i)
                 if self._schedule.interleave and self._fills:
                     fill_due += max(fills_end - fill_due, 0) / len(self._fills)
             may_read_on = not self._late and not (self._fills and self._fills_feed_early)
@@ -118,7 +130,7 @@ class _Timeline:
                 # A direct load is left free to trade places with a multiply, which fills its wait for M0.
                 if not isinstance(self._out[-1].operation, LoadTileDirect2LDS):
                     self._out.append(Statement(KeepOrder()))
-        for i in (*self._ahead, *self._fills, *self._early, *range(len(parts.body))):
+        for i in (*self._ahead, *loads, *self._fills, *self._early, *range(len(parts.body))):
             self._place(i)
         return tuple(self._out)
 

@@ -1,7 +1,9 @@
 """The kernel's header, and the numbers that the hardware gives each lane."""
 
+from collections.abc import Sequence
+
 from rrfunc.codegen.builder import Value, integer
-from rrfunc.codegen.function import Function, hardware_index, module_text, pin_accumulators, wave_value
+from rrfunc.codegen.function import Function, hardware_index, module_text, pin_accumulator, wave_value
 from rrfunc.codegen.memory import SCOPES
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import FreeAxis, Lane, ThreadTile, Wavefront, Workgroup, Workitem
@@ -41,15 +43,18 @@ def _tiles_in_agprs(function: Function) -> set[int]:
     return set(tiles) if results > 128 and function.graph.workgroup_size <= 256 else set()
 
 
-@pin_accumulators.register(Cdna)
-def _keep_in_agprs(_: Cdna, fragments: list[tuple[int, range]], function: Function) -> None:
-    """Left to itself, LLVM clears them only after the first loads arrive, and spills them at the loop's exit."""
+@pin_accumulator.register(Cdna)
+def _keep_in_agprs(_: Cdna, tile: int, slots: Sequence[int], function: Function) -> None:
+    """Left to itself, LLVM moves them all to ordinary registers at the loop's exit, and spills."""
     kept, registers = _tiles_in_agprs(function), function.registers
-    for tile, slots in fragments:
-        if slots.stop * registers.node(tile).dtype.bits <= 32 * _AGPRS // max(len(kept), 1) and tile in kept:
-            value = registers.elements(tile, slots)
+    if not kept:
+        return
+    held, room = registers.slots(tile), 32 * _AGPRS // len(kept) // registers.node(tile).dtype.bits
+    for piece in dict.fromkeys(held[slot] for slot in slots if slot < room):
+        if piece is not None and held[piece.start : piece.start + piece.count].count(piece) == piece.count:
+            value = piece.value
             call = f'call {value.type} asm sideeffect "", "=a,0"({value})'
-            registers.write(tile, slots.start, len(slots), function.builder.emit(call, value.element, value.width))
+            registers.write(tile, piece.start, piece.count, function.builder.emit(call, value.element, value.width))
 
 
 def _workitem(function: Function) -> Value:

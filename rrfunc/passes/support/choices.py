@@ -40,6 +40,9 @@ class Chooser:
         hint = given.problem or (_TYPICAL_SIZE,) * 3
         self._problem = [_size(size, default) for size, default in zip((m, n, found[0].depth), hint, strict=True)]
         self._batch = max(given.batch or prod(_size(size, 1) for size in batch), 1)
+        rows, depth = self._problem[:2], self._problem[2]
+        operands = sum(rows[each.side] * depth * each.view.user.bits // each.block for each in self._sources[0])
+        self._bytes = self._batch * (operands + prod(rows) * output_view(graph).user.bits) // 8
         self._instructions = self._choose_instructions()
         rows = [self._instructions[0].m] * 2
         depth = lcm(*(instruction.k for instruction in self._instructions))
@@ -188,8 +191,10 @@ class Chooser:
             if stages * trip.lds_bytes <= target.lds_bytes:
                 for workers in [shared] if given.stream_k else [None, shared] if may_share else [None]:
                     cycles = launch_cycles(target, trip, count, stages, tiles, k, workers)
+                    workspace = 8 * (workers or 0) * count * target.wave_size * trip.results
+                    cycles = max(cycles, (self._bytes + 2 * workspace) / target.bytes_per_cycle) + cycles / 64
                     # Where the estimate is close, prefer what compiles faster and needs no workspace.
-                    cycles *= (1 + 0.01 * stages) * (1.1 if workers else 1) * (1 if trip.is_roomy else 4)
+                    cycles *= (1 + 0.01 * stages) * (1.01 if workers else 1) * (1 if trip.is_roomy else 4)
                     yield Choice(cycles, tile, waves, stages, workers)
 
     def _swizzle_tiles(self, tile: tuple[int, int, int], waves: tuple[int, int]) -> dict[str, tuple[int, int]]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import gcd
 from typing import NamedTuple
 
+from rrfunc.ir.expressions import ONE, ZERO
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.support.budget import operand_registers, wave_registers
 from rrfunc.passes.support.products import Operand, Product, needs_decoding
@@ -12,8 +13,8 @@ from rrfunc.passes.support.tensors import View
 from rrfunc.passes.support.tiling import WIDE_BITS
 from rrfunc.targets import Instruction, Target
 
-_MEMORY_LATENCY, _TRIP_OVERHEAD, _START_UP = 1000, 48, 1400
-_BYTES_PER_CYCLE = 44
+MEMORY_LATENCY, _TRIP_OVERHEAD, _START_UP = 1000, 80, 1400
+BYTES_PER_CYCLE = 44
 """What one compute unit can have in flight, over the latency."""
 
 
@@ -37,8 +38,12 @@ class Source(NamedTuple):
 
 def sources(product: Product) -> Iterator[Source]:
     def source(name: str, operand: Operand, view: View, block: int) -> Source:
-        aligned = view.aligned_bits if view.fast_axis in (-1, -2) else view.user.bits
-        return Source(name, operand.side, view, block, view.fast_axis != operand.row_axis, aligned)
+        row, k = view.axes[operand.row_axis], view.axes[operand.k_axis]
+        along_k = row.stride is not ONE or row.size is ONE or k.stride is ONE
+        aligned = view.aligned_bits(operand.k_axis if along_k else operand.row_axis)
+        # A vector can run past the end of a row only if the next row lies after it.
+        is_padded = along_k or (k.stride is not ZERO and k.size is not ONE)
+        return Source(name, operand.side, view, block, along_k, aligned if is_padded else view.user.bits)
 
     for operand in product.operands:
         yield source(operand.name, operand, operand.data, 1)
@@ -105,9 +110,11 @@ def trip_of(
         if needs_decoding(operand, instruction, not i):
             others += 2 * rows[operand.side] * tile[2] // lanes
     sharing = -(-count // 4)
-    fetching, lds_rate = max(16 * loads, fetched / _BYTES_PER_CYCLE), 4 * target.lds_banks
+    fetching, lds_rate = max(16 * loads, fetched / BYTES_PER_CYCLE), 4 * target.lds_banks
     issuing = sharing * max(multiplies * instruction.cycles, 4 * (multiplies + others))
-    cycles = max(issuing, (read + written) / lds_rate, 1.08 * fetching) + _TRIP_OVERHEAD
+    cycles = max(issuing, (read + written) / lds_rate, 1.08 * fetching) + _TRIP_OVERHEAD * (
+        1 if issuing < 3000 else 0.2
+    )
     in_use = min(fragments) * instruction.k // tile[2]
     is_roomy = held + min(sum(fragments), 2 * in_use + 32) <= operand_registers(target, count, results)
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
@@ -127,20 +134,20 @@ def launch_cycles(
     """With `workers`, under Stream-K."""
     per_unit = -(-(workers or tiles) // target.compute_units)
     together = min(residents(target, trip, waves, stages), per_unit)
-    result_cycles = trip.results * waves * target.wave_size * 4 / _BYTES_PER_CYCLE
+    result_cycles = trip.results * waves * target.wave_size * 4 / BYTES_PER_CYCLE
     # A direct load can start once its buffer has been read, and one through registers only a trip ahead.
     if not trip.is_direct:
-        latency = _MEMORY_LATENCY + 30.0
+        latency = MEMORY_LATENCY + 30.0
     elif stages > 1:
-        latency = (_MEMORY_LATENCY + trip.cycles / 3) / (stages - 1)
+        latency = (MEMORY_LATENCY + trip.cycles / 3) / (stages - 1)
     else:
-        latency = _MEMORY_LATENCY + trip.cycles + trip.fetch_cycles / 2
+        latency = MEMORY_LATENCY + trip.cycles + trip.fetch_cycles / 2
     backlog = trip.fetch_cycles + trip.read_cycles * (0.8 if trip.is_direct else 1.2)
-    each_trip = max(together * trip.cycles, latency, backlog if trip.fetch_cycles > _MEMORY_LATENCY else 0)
+    each_trip = max(together * trip.cycles, latency, backlog if trip.fetch_cycles > MEMORY_LATENCY else 0)
     finish = _START_UP + (0.2 + 0.8 * together) * (trip.fetch_cycles * stages + result_cycles * 0.8)
     if workers is None:
         return -(-per_unit // together) * (trips * each_trip + finish)
     share = -(-tiles * trips // workers)
     parts, segments = -(-trips // max(share, 1)) + 1, -(-share // max(trips, 1)) + 1
-    fix_up = 3 * _MEMORY_LATENCY + parts * max(result_cycles, _MEMORY_LATENCY * trip.results / 64) + 2 * result_cycles
+    fix_up = 6 * MEMORY_LATENCY + parts * max(result_cycles, MEMORY_LATENCY * trip.results / 64) + 2 * result_cycles
     return -(-per_unit // together) * (share * each_trip + segments * finish + fix_up)

@@ -15,7 +15,7 @@ from rrfunc.ir.dimensions import (
     ThreadTile,
 )
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.expressions import ONE, Maximum, ceil_divide, literal
+from rrfunc.ir.expressions import ONE, ZERO, Maximum, ceil_divide, literal
 from rrfunc.ir.graph import Statement, statement
 from rrfunc.ir.indexing import REVERSE
 from rrfunc.ir.operations import Assign, ForLoopOp, LoadGlobal, MatrixMultiply
@@ -141,7 +141,10 @@ class KLoop:
     ) -> list[tuple[SubDimension, Sequence[int]]]:
         k_axis = view.axes[operand.k_axis]
         k_axis = evolve(k_axis, size=simplify(ceil_divide(k_axis.size, k_axis.block)), block=1)
-        matrix = [(view.axes[operand.row_axis], row), (k_axis, k)]
+        row_axis = view.axes[operand.row_axis]
+        if row_axis.size is ONE and view.user.layout is None:
+            row_axis = evolve(row_axis, stride=ZERO)  # A lone row's stride says nothing about order or alignment.
+        matrix = [(row_axis, row), (k_axis, k)]
         if view.user.layout is not None:
             matrix = stored_axes(chain, view.user.layout, *matrix)
         batch = zip(view.axes[-3::-1], self._numbers[-3::-1], strict=False)

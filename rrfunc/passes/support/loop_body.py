@@ -16,6 +16,7 @@ from rrfunc.ir.operations import (
     StoreLDSTile,
 )
 from rrfunc.passes.support.budget import operand_registers
+from rrfunc.passes.support.costs import BYTES_PER_CYCLE, MEMORY_LATENCY
 
 LDS_LATENCY = 96
 """Cycles to allow between a read of LDS and its use."""
@@ -123,6 +124,14 @@ class LoopBody:
     def read_cycles(self, i: int) -> float:
         """How long LDS takes to serve a read for a wave on each SIMD."""
         return max(self.registers(i) * self._read_cycles_per_register, _ISSUE_CYCLES)
+
+    @cached_property
+    def has_time_to_stage(self) -> bool:
+        """Whether one trip is long enough to load a tile into registers, wait for it, and store it in LDS."""
+        lanes = self._graph.workgroup_size
+        fetching = sum(4 * lanes * self.registers(i) for i in self.staged_loads) / BYTES_PER_CYCLE
+        in_step = all(len(self.inputs[i]) == 1 for i in self.stores)
+        return in_step and self.cycles >= fetching + MEMORY_LATENCY + sum(map(self.read_cycles, self.reads))
 
     @cached_property
     def register_budget(self) -> int:

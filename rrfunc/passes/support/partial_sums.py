@@ -5,7 +5,7 @@ from math import gcd
 
 from attrs import evolve
 
-from rrfunc.ir.dimensions import LDS, VGPR, ForLoop, ThreadTile, User, Workitem
+from rrfunc.ir.dimensions import LDS, VGPR, ForLoop, Lane, ThreadTile, User, Wavefront, Workitem
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import (
@@ -120,7 +120,7 @@ class PartialSums:
         user, element = editor.add(_user(self._sums)), chain.element(self._tile.slots)
         place = variable(editor, 2 * self._workers)
         turn, within = chain.digits(element, gcd(self._tile.slots, WIDE_BITS // self._tile.dtype.bits))
-        chain.strided(user, (chain.number(place, turn, self._workitem, within), 1))
+        chain.strided(user, (chain.number(place, hardware(editor, Wavefront), turn, hardware(editor, Lane), within), 1))
         at = ((editor.coordinate(place), self._place(worker)),)
         return statement(
             kind((), at=at, masked=True, buffered=not self._sums.large), USER=user, TILE=tile, ELEMENT=element

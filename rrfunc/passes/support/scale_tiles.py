@@ -1,6 +1,7 @@
 """Which swizzle tiles suit an operand's scales."""
 
 from rrfunc.errors import ScheduleError
+from rrfunc.ir.expressions import ONE
 from rrfunc.numerics.layouts import Layout
 from rrfunc.passes.support.costs import Source
 from rrfunc.targets import SCALE_BLOCK, Instruction, Target
@@ -27,7 +28,7 @@ def swizzle_tile(
     name, layout = scales.name, scales.view.user.layout
     if not target.has_lane_swaps or instruction.scales_per_lane != 1:
         raise ScheduleError(f"swizzle_scale needs a block-scaled instruction of gfx950, not {instruction} on {target}")
-    if not scales.along_k or scales.view.fast_axis is None:
+    if not scales.along_k or scales.view.axes[-1 - scales.side].stride is not ONE:
         raise ScheduleError(f"swizzle_scale needs the scales of {name[-1].upper()} to be contiguous along K")
     if scales.aligned_bits < 32:
         raise ScheduleError(

@@ -37,10 +37,10 @@ class View:
         unit = [i - len(self.axes) for i, axis in enumerate(self.axes) if axis.stride is ONE]
         return max(unit, key=lambda i: (self.axes[i].size is not ONE, i), default=None)
 
-    @property
-    def aligned_bits(self) -> int:
-        """A number of bits that divides the start of every row."""
-        fast = self.fast_axis
+    def aligned_bits(self, fast: int | None) -> int:
+        """A number of bits that divides the start of every run of neighbours along an axis."""
+        if fast is None or self.axes[fast].stride is not ONE:
+            return self.user.bits
         others = [axis for i, axis in enumerate(self.axes, -len(self.axes)) if i != fast and axis.size is not ONE]
         return gcd(8 * self.user.align, *(common_factor(expand(axis.stride)) * self.user.bits for axis in others))
 
