@@ -105,10 +105,11 @@ def test_only_fma_is_fused(target, dtype):
 
 
 @pytest.mark.parametrize("target", EMULATED)
-def test_a_product_that_is_converted_keeps_the_sign_of_zero(target):
-    x, y = e.DataFlowTag(1, t.f16), e.DataFlowTag(2, t.f32)
-    inputs = {x: np.array([-0.0, 0.0], np.float16), y: np.array([3, -3], np.float32)}
-    (actual,) = run(target, [e.Convert(e.Convert(x, t.f32) * y, t.f16)], inputs)
+@pytest.mark.parametrize(("width", "step"), [(1, 1), (3, 1), (4, 1), (4, 0)])
+def test_a_product_that_is_converted_keeps_the_sign_of_zero(target, width, step):
+    x, y = e.DataFlowTag(1, t.f16, 0, step), e.DataFlowTag(2, t.f32, 0, step)
+    inputs = {x: np.array([-0.0, 0.0] * 6, np.float16), y: np.array([3, -3] * 6, np.float32)}
+    (actual,) = run(target, [e.Convert(e.Convert(x, t.f32) * y, t.f16)], inputs, width)
     assert np.signbit(actual).all()
 
 

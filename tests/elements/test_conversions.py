@@ -69,6 +69,11 @@ def test_widening_a_vector_of_five():
     check("gfx942", [Convert(x, t.f32)], {x: samples(t.f16, 64)}, 5)
 
 
+def test_narrowing_a_vector_that_llvm_finds_constant():
+    x = DataFlowTag(1, t.u8)
+    check("gfx950", [Convert(Convert(x ^ x, t.f32) + 2, t.f16)], {x: samples(t.u8, 64)})
+
+
 def test_long_integers_round_once():
     x = DataFlowTag(1, t.i64)
     values = np.array([sign * ((1 << 60) + (1 << 52) + extra) for sign in (1, -1) for extra in (-1, 0, 1)])

@@ -24,6 +24,8 @@ ELEMENT_WISE = {
     "several outputs": (lambda x, y: (x + y, x > y, (x * y).astype(rr.f16.numpy), x), X, X[::-1].copy()),
     "one value twice": (lambda x: (x + 1,) * 2, ROW),
     "scalars alone": (lambda a, b: a * b + 1, np.float32(3), np.float32(4)),
+    "negative zero as f16": (lambda x, s: (x * s).astype(np.float16), np.zeros((3, 9), np.float32), np.float32(-1)),
+    "scalars as f16": (lambda x, s: x * (s * (s - s)).astype(np.float16), X.astype(np.float16), np.float32(-1)),
     "rank 0": (lambda x, s: x * s, ROW, np.array(3, np.float32)),
     "python float": (lambda x, s: x * s + 0.1, X.astype(np.float16), 0.3),
     "python floats together": (lambda x, s, u: x * (s / u), X.astype(rr.bf16.numpy), 0.3, 7),

@@ -4,10 +4,9 @@ import math
 
 from rrfunc.codegen.elements import minifloats
 from rrfunc.codegen.elements import primitives as p
-from rrfunc.codegen.elements.amd_functions import each_element
-from rrfunc.codegen.elements.amd_packed import OFFSET, Encode, LookUp, Offset, RoundPairs, ScaledWiden, Spread, Widen
+from rrfunc.codegen.elements.amd_packed import OFFSET, Encode, LookUp, Offset, Round, ScaledWiden, Spread, Widen
 from rrfunc.codegen.elements.conversions import as_decoding, conversion, narrowed
-from rrfunc.codegen.elements.primitives import converted, emit, expand, like, times, where
+from rrfunc.codegen.elements.primitives import converted, each_element, emit, expand, like, times, where
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr, Literal, literal
 from rrfunc.numerics.dtypes import DataType, bf6, bf8, bf16, f16, f32, fp4, fp6, fp8, i8, u8
@@ -33,7 +32,7 @@ def _conversion(expr: e.Convert, target: Amd, width: int) -> Expr:
     if expr.operand.dtype is f32 and expr.dtype in target.fp8_types:
         return _encoded(expr.operand, expr.dtype)
     simpler = _decoded(expr.operand, expr.dtype, target, width) or conversion(expr)
-    return RoundPairs(expr.operand, bf16) if simpler is expr and expr.dtype is bf16 else simpler
+    return Round(expr.operand, expr.dtype) if simpler is expr and expr.dtype in (f16, bf16) else simpler
 
 
 @expand.register(e.Multiply, Amd)

@@ -2,25 +2,16 @@
 
 from collections.abc import Callable
 
-from rrfunc.codegen.builder import Builder, Value
 from rrfunc.codegen.elements import primitives as p
 from rrfunc.codegen.elements import transcendentals
 from rrfunc.codegen.elements.arithmetic import next_random_number
-from rrfunc.codegen.elements.primitives import emit, expand
+from rrfunc.codegen.elements.primitives import each_element, emit, expand
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr
 from rrfunc.numerics.dtypes import f32
 from rrfunc.targets import Amd
 
 _WITH_PRNG = ("gfx950", "gfx1250")
-
-
-def each_element(intrinsic: str) -> Callable[..., Value]:
-    def rule(_: Expr, __: Amd, builder: Builder, *operands: Value) -> Value:
-        columns = ([builder.extract(each, index) for each in operands] for index in range(operands[0].width))
-        return builder.vector([builder.call(intrinsic, each[0].element, 1, *each) for each in columns])
-
-    return rule
 
 
 def _unless_f32(expansion: Callable[..., Expr]) -> Callable[..., Expr]:

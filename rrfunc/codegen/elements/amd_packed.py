@@ -11,6 +11,7 @@ from rrfunc.targets import Amd
 
 _FP4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 OFFSET = 1024
+_ROUNDING_PAIRS = ("gfx950", "gfx1250")
 _ZERO_BYTE = 0x0C
 
 
@@ -45,8 +46,8 @@ class Encode(OfCodes):
     """The other way: here `codes` is the f32, which is in range or overflows clearly."""
 
 
-class RoundPairs(OfCodes):
-    """Here too `codes` is the f32. LLVM uses the instruction that makes two bf16s only if it is given two."""
+class Round(OfCodes):
+    """To a 16-bit float. Here too `codes` is the f32."""
 
 
 class ScaledWiden(OfScaledCodes):
@@ -162,10 +163,15 @@ def _exact_halves(_: Narrow, __: Amd, builder: Builder, values: Value) -> Value:
     return _elements(builder, parts, "half", values.width)
 
 
-@emit.register(RoundPairs, Amd)
-def _rounded_pairs(_: RoundPairs, __: Amd, builder: Builder, values: Value) -> Value:
-    parts = [builder.cast("fptrunc", builder.vector(pair), "bfloat") for pair in _pairs(builder, values)]
-    return _elements(builder, parts, "i16", values.width)
+@emit.register(Round, Amd)
+def _rounded(expr: Round, target: Amd, builder: Builder, values: Value) -> Value:
+    """LLVM converts two at once only if it is given just two. It would fuse a product into a plain conversion of
+    one f16, and lose the sign of zero."""
+    if expr.dtype is f16 and (values.width == 1 or target.name not in _ROUNDING_PAIRS):
+        return builder.call("llvm.fptrunc.round", "half", values.width, values, 'metadata !"round.tonearest"')
+    element = "half" if expr.dtype is f16 else "bfloat"
+    parts = [builder.cast("fptrunc", builder.vector(pair), element) for pair in _pairs(builder, values)]
+    return _elements(builder, parts, element_type(expr.dtype), values.width)
 
 
 @emit.register(ScaledWiden, Amd)

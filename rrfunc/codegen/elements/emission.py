@@ -9,7 +9,7 @@ from rrfunc.codegen.elements.arithmetic import widened
 from rrfunc.codegen.elements.primitives import emit, expand
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr
-from rrfunc.numerics.dtypes import bf16, bool_, f16, f32, u8
+from rrfunc.numerics.dtypes import bf16, bool_, f32, u8
 from rrfunc.targets import Target
 
 
@@ -157,8 +157,6 @@ def _convert(expr: e.Convert, _: Target, builder: Builder, x: Value) -> Value:
     source, dtype, element = expr.operand.dtype, expr.dtype, element_type(expr.dtype)
     if source is f32 and dtype is bf16:
         return builder.bitcast(builder.cast("fptrunc", x, "bfloat"), element)
-    if source is f32 and dtype is f16:  # LLVM would fuse a product into the conversion, and lose the sign of zero.
-        x = builder.call("llvm.arithmetic.fence", x.element, x.width, x)
     if source.is_float and dtype.is_float:
         return builder.cast("fpext" if dtype.bits > source.bits else "fptrunc", x, element)
     if source.is_float:

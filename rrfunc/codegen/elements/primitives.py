@@ -1,6 +1,6 @@
 """The two visitors, the operations that exist only during expansion, and shorthands for writing expansions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from attrs import frozen
 
@@ -65,6 +65,16 @@ def padded(builder: Builder, value: Value, multiple: int) -> Value:
     if not value.width % multiple:
         return value
     return builder.shuffle(value, [index % value.width for index in range(value.width + -value.width % multiple)])
+
+
+def each_element(intrinsic: str) -> Callable[..., Value]:
+    """A rule for `emit` that calls the intrinsic once for each element."""
+
+    def rule(_: Expr, __: object, builder: Builder, *operands: Value) -> Value:
+        columns = ([builder.extract(each, index) for each in operands] for index in range(operands[0].width))
+        return builder.vector([builder.call(intrinsic, each[0].element, 1, *each) for each in columns])
+
+    return rule
 
 
 def is_coded(dtype: DataType) -> bool:
