@@ -127,7 +127,8 @@ def _atomic_add(add: ops.AtomicAdd, target: Target, statement: Statement, functi
         function.registers.elements(statement.links["TILE"], add.slots),
         global_pointer(function, user, address_of(add)),
     )
-    text = f'atomicrmw {"fadd" if user.dtype.is_float else "add"} {pointer}, {value} syncscope("{device_scope(target)}") monotonic'
+    kind = "fadd" if user.dtype.is_float else "add"
+    text = f'atomicrmw {kind} {pointer}, {value} syncscope("{device_scope(target)}") monotonic'
     old = function.where(add.mask, lambda: function.builder.emit(text, value.element))
     assert old is not None
     function.registers.write(statement.links["DEST"], add.slots[0], 1, old)

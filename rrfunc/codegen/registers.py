@@ -10,10 +10,10 @@ from rrfunc.ir.indexing import Coordinates
 
 
 class Piece(NamedTuple):
-    """`count` slots from `start`. If `packed`, they are the low bits of `value`; otherwise its elements."""
+    """`length` slots from `start`. If `packed`, they are the low bits of `value`; otherwise its elements."""
 
     start: int
-    count: int
+    length: int
     value: Value
     packed: bool
 

@@ -70,7 +70,8 @@ class Addresses:
         user = self._graph.coordinates.node(links["USER"], User)
         chain = self._chain(access, links, links["USER"], user.bits)
         moving, uniform = self._moving(chain, access.at)
-        mask, settled = self._at_element(chain.element, access.first)(access.mask), TRUE
+        mask = self._at_element(chain.element, access.first)(access.mask)
+        settled: Expr = TRUE
         if access.buffered and user.parameter is not None:
             # What a loop does not change costs it nothing, once it is part of the lane's offset.
             changing = [term for term in conjuncts(mask) if not self._counters.isdisjoint(leaves(term))]

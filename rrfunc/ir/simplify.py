@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import and_
+from typing import Any
 
 from rrfunc.dispatch import Visitor
 from rrfunc.ir import expressions as e
@@ -16,7 +17,7 @@ from rrfunc.numerics.dtypes import bool_, i64
 class Substitution:
     """Simplifies with some leaves replaced, all at once, remembering what it has done."""
 
-    def __init__(self, bindings: Mapping[Expr, Expr] | Iterable[tuple[Expr, Expr]] = ()) -> None:
+    def __init__(self, bindings: Mapping[Any, Expr] | Iterable[tuple[Expr, Expr]] = ()) -> None:
         bindings = dict(bindings)
         self._bound = frozenset(bindings)
         self._decided: dict[Expr, Expr] = {}

@@ -117,7 +117,8 @@ class _Synchroniser:
 
     def block(self, block: Program, pending: _Pending, together: bool) -> tuple[Program, _Pending, _Pending]:
         """The block made safe, what is pending at its end, and what is pending where it breaks."""
-        result, at_breaks = [], _Pending()
+        result: list[Statement] = []
+        at_breaks = _Pending()
         for each in block:
             operation = each.operation
             if each.body or each.orelse:

@@ -52,7 +52,7 @@ def add_stream_k(graph: KernelGraph) -> KernelGraph:
     outer, settings = settings, []
 
     counter = editor.add(ForLoop(literal(2 * MOST_TILES)))
-    turn = editor.coordinate(counter)
+    turn: Expr = editor.coordinate(counter)
     if mode == "two_tile_dp_first":
         is_shared, segment, whole_round = whole_rounds <= turn, turn - whole_rounds, turn
     else:

@@ -61,7 +61,7 @@ def _tile_numbers(editor: Editor, flat: int, counts: Sequence[Expr]) -> tuple[li
 
     numbers = [number(size, dim) for dim, size in enumerate(batch, BATCH)]
     numbers += [number(rows, ALONG_M), number(columns, ALONG_N)]
-    in_matrix, values = number(rows * columns, IN_MATRIX), []
+    in_matrix, values = number(rows * columns, IN_MATRIX), list[tuple[int, Expr]]()
     rest: Expr = editor.coordinate(flat)
     for tag, size in [(in_matrix, rows * columns), *zip(numbers[-3::-1], batch[::-1], strict=True)]:
         is_outermost = len(values) == len(batch)

@@ -44,8 +44,8 @@ def swizzle_scale(graph: KernelGraph) -> KernelGraph:
             if isinstance(each.operation, LoadGlobal):
                 name = editor.node(each.links["TILE"], ThreadTile).operand
                 if name.startswith("scale_"):
-                    exchanges, *place = _swizzle(editor, each, name[-1], instruction)
-                    moved[each.links["TILE"]] = place[0], place[1]
+                    exchanges, tile, new_slot = _swizzle(editor, each, name[-1], instruction)
+                    moved[each.links["TILE"]] = tile, new_slot
                     body += [each, *exchanges]
                     continue
             body.append(_redirected(each, moved) if isinstance(each.operation, MatrixMultiply) else each)
@@ -60,7 +60,8 @@ def _swizzle(
     """Re-index the load. Return its exchanges, the tile that they fill, and where each old slot is in that."""
     schedule, chain = editor.graph.schedule, Chain(editor, REVERSE)
     assert schedule.tile and schedule.waves
-    rows, width = getattr(schedule, f"swizzle_tile_{side}")
+    swizzle_tile: tuple[int, int] = getattr(schedule, f"swizzle_tile_{side}")
+    rows, width = swizzle_tile
     loaded, user = load.links["TILE"], load.links["USER"]
     tile, steps = editor.node(loaded, ThreadTile), schedule.tile[2] // instruction.k
     unit_jams, unit_steps = rows // instruction.m, UNIT // rows // instruction.groups

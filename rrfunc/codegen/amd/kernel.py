@@ -39,7 +39,7 @@ def _module(target: Amd, function: Function) -> str:
 def _tiles_in_agprs(function: Function) -> set[int]:
     """The accumulators, if they are too many to share the 256 ordinary registers and a wave has more."""
     tiles = {tag: function.graph.coordinates.node(tag, ThreadTile) for tag in function.uses.accumulators}
-    results = sum(tile.slots * tile.dtype.bits // 32 for tile in tiles.values())
+    results = sum(tile.slots * tile.dtype.bits // 32 for tile in tiles.values() if tile.dtype.bits >= 32)
     return set(tiles) if results > 128 and function.graph.workgroup_size <= 256 else set()
 
 
@@ -51,10 +51,10 @@ def _keep_in_agprs(_: Cdna, tile: int, slots: Sequence[int], function: Function)
         return
     held, room = registers.slots(tile), 32 * _AGPRS // len(kept) // registers.node(tile).dtype.bits
     for piece in dict.fromkeys(held[slot] for slot in slots if slot < room):
-        if piece is not None and held[piece.start : piece.start + piece.count].count(piece) == piece.count:
+        if piece is not None and held[piece.start : piece.start + piece.length].count(piece) == piece.length:
             value = piece.value
             call = f'call {value.type} asm sideeffect "", "=a,0"({value})'
-            registers.write(tile, piece.start, piece.count, function.builder.emit(call, value.element, value.width))
+            registers.write(tile, piece.start, piece.length, function.builder.emit(call, value.element, value.width))
 
 
 def _workitem(function: Function) -> Value:

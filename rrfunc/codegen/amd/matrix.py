@@ -26,9 +26,10 @@ def _multiply(multiply: MatrixMultiply, target: Amd, statement: Statement, funct
     if not shape.intrinsic:
         return multiply_lanewise(multiply, statement, function)
     element = _operand_type(target, shape)
+    operands: tuple[tuple[Role, int], ...] = (("LHS", multiply.lhs), ("RHS", multiply.rhs))
     a, b = (
         function.builder.bitcast(registers.packed(links[role], range(slot, slot + shape.operand_slots)), element)
-        for role, slot in (("LHS", multiply.lhs), ("RHS", multiply.rhs))
+        for role, slot in operands
     )
     total = registers.elements(links["DEST"], range(multiply.dest, multiply.dest + shape.result_slots))
     scales = []

@@ -73,7 +73,7 @@ class Chooser:
 
     def choices(self) -> list[Choice]:
         """Best first."""
-        found = []
+        found: list[Choice] = []
         for tile in self._tiles():
             try:
                 found += self._choices_for(tile)
@@ -132,10 +132,18 @@ class Chooser:
         is_readable = source.along_k or source.block > 1 or user.bits in target.transposing_reads
         is_aligned = source.aligned_bits >= (32 if source.along_k else 128) and line_bits % 32 == 0
         is_direct = 16 in target.direct_to_lds_bytes and is_readable and is_aligned and user.bits != 6
-        pads = getattr(self._given, f"pad_{source.name}", None) or (0, 0)
         if user.large:
             return "GlobalToLDSViaVGPR"
-        return "BufferToLDS" if is_direct and pads[0] % 1024 == 0 else "BufferToLDSViaVGPR"
+        return "BufferToLDS" if is_direct and self._pad(source, tile)[0] % 1024 == 0 else "BufferToLDSViaVGPR"
+
+    def _pad(self, source: Source, tile: tuple[int, int, int]) -> tuple[int, int]:
+        given: tuple[int, int] | None = getattr(self._given, f"pad_{source.name}", None)
+        if given is not None:
+            return given
+        # Transposing reads of 4-bit elements all take the same half of a chunk, which no swizzle of chunks can mend.
+        user, stretch = source.view.user, self._instructions[0].runs[0] * source.stored_tile(tile)[1] // 2
+        is_transposed = user.bits == 4 and not source.along_k and 4 in self._target.transposing_reads
+        return (stretch, 8) if is_transposed and self._instructions[0].m == 16 and stretch % 1024 == 0 else (0, 0)
 
     def _trip(self, tile: tuple[int, int, int], waves: tuple[int, int]) -> Trip:
         target, instruction, count = self._target, self._instructions[0], waves[0] * waves[1]
@@ -150,7 +158,7 @@ class Chooser:
                 f"{waves} waves are {count * instruction.lanes} lanes, and a workgroup has at most 1024"
             )
         trips = [
-            trip_of(target, product, [(s, self._path(s, tile)) for s in tensors], each, tile, waves, self._given)
+            trip_of(target, product, [(s, self._path(s, tile), self._pad(s, tile)) for s in tensors], each, tile, waves)
             for product, tensors, each in zip(self._products, self._sources, self._instructions, strict=True)
         ]
         trip = max(trips, key=lambda each: each.lds_bytes)
@@ -238,7 +246,7 @@ class Chooser:
         paths = {f"load_{s.name}": self._path(s, choice.tile) for each in reversed(self._sources) for s in each}
         is_big = prod(tiles) > self._target.compute_units // 2 and min(tiles) > 1
         prefetch = given.prefetch is not False
-        chosen = {
+        chosen: dict[str, Any] = {
             "tile": choice.tile,
             "waves": choice.waves,
             "instruction": self._shape,
@@ -248,8 +256,9 @@ class Chooser:
             "interleave": True,
             "unroll": choice.stages,
             "store": "VGPRToGlobalMemoryWithBuffer",
-            "pad_a": (0, 0),
-            "pad_b": (0, 0),
+            **{
+                f"pad_{each.name}": self._pad(each, choice.tile) for each in self._sources[0] if each.name in ("a", "b")
+            },
             "bank_swizzle": True,
             "workgroup_mapping": (0, 8 if is_big else 0),
             "xcc_remap": self._target.chiplets if is_big else 1,

@@ -5,7 +5,6 @@ from math import gcd
 from typing import NamedTuple
 
 from rrfunc.ir.expressions import ONE, ZERO
-from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.support.budget import operand_registers, wave_registers
 from rrfunc.passes.support.products import Operand, Product, needs_decoding
 from rrfunc.passes.support.staging import plan_staging
@@ -73,27 +72,25 @@ class Trip(NamedTuple):
 def trip_of(
     target: Target,
     product: Product,
-    tensors: Sequence[tuple[Source, str]],
+    tensors: Sequence[tuple[Source, str, tuple[int, int]]],
     instruction: Instruction,
     tile: tuple[int, int, int],
     waves: tuple[int, int],
-    given: Schedule,
 ) -> Trip:
-    """`tensors` pairs each source with its load path."""
+    """`tensors` gives each source with its load path and its padding."""
     count, lanes = waves[0] * waves[1], instruction.lanes
     rows = tile[0] // waves[0], tile[1] // waves[1]
     multiplies = rows[0] * rows[1] * tile[2] // (instruction.m * instruction.n * instruction.k)
     results = rows[0] * rows[1] * instruction.accumulator.bits // (32 * lanes)
     lds_bytes = held = loads = read = written = fetched = others = 0
     fragments = [0, 0]
-    for source, path in tensors:
+    for source, path, padding in tensors:
         bits, (lines, width) = source.view.user.bits, source.stored_tile(tile)
         own_bits = rows[source.side] * tile[2] // source.block * bits // lanes
         load_bits = WIDE_BITS if source.aligned_bits >= 8 * target.global_align else max(source.aligned_bits, bits)
         fragments[source.side] += own_bits // 32
         fetched += lines * width * bits // 8
         if "ToLDS" in path:
-            padding = getattr(given, f"pad_{source.name}", None) or (0, 0)
             plan = plan_staging(target, source.name, path, (lines, width), bits, source.along_k, count * lanes, padding)
             own_loads = plan.slots * bits // min(load_bits, plan.vector * bits)
             lds_bytes += plan.size
@@ -118,7 +115,7 @@ def trip_of(
     in_use = min(fragments) * instruction.k // tile[2]
     is_roomy = held + min(sum(fragments), 2 * in_use + 32) <= operand_registers(target, count, results)
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
-    is_direct = all(path == "BufferToLDS" for source, path in tensors if source.block == 1)
+    is_direct = all(path == "BufferToLDS" for source, path, _ in tensors if source.block == 1)
     return Trip(cycles, lds_bytes, results, least, wanted, multiplies, is_roomy, fetching, read / lds_rate, is_direct)
 
 

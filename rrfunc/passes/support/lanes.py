@@ -24,7 +24,7 @@ Position: TypeAlias = Callable[[Chain, int], Sequence[Sequence[int]]]
 def split_off_scalars(graph: KernelGraph) -> tuple[Program, Program]:
     """The statements that give a scalar its one value, which can go first, and the rest."""
     writes = Counter(tag for each in walk(graph.program) for tag, _ in effects(each).writes)
-    scalars, rest, settled = [], [], set()
+    scalars, rest, settled = [], [], set[int]()
     for each in graph.program:
         read, written = ([tag for tag, _ in places] for places in effects(each))
         is_scalar = bool(written) and isinstance(graph.coordinates.nodes[written[0]], VGPR) and writes[written[0]] == 1

@@ -71,9 +71,8 @@ class LoopBody:
             for place in reads:
                 if place not in known:
                     slots = writers.get(place[0], {})
-                    known[place] = (
-                        slots and list(dict.fromkeys([slots[n] for n in place[1] or () if n in slots]))
-                    ) or []
+                    known[place] = list(dict.fromkeys([slots[n] for n in place[1] or () if n in slots]))
+                    ) if slots else []
             inputs.append([writer for place in reads for writer in known[place]])
             if not isinstance(each.operation, MatrixMultiply | StoreLDSTile | LoadTileDirect2LDS):
                 writers.setdefault(writes[0][0], {}).update(dict.fromkeys(writes[0][1] or (), i))
@@ -136,8 +135,8 @@ class LoopBody:
     @cached_property
     def register_budget(self) -> int:
         """What is left for the operands that are read from LDS."""
-        accumulator = self._graph.coordinates.nodes[self.body[self.multiplies[0]].links["DEST"]]
-        results = getattr(accumulator, "slots", 0) * accumulator.dtype.bits // 32
+        accumulator = self._graph.coordinates.node(self.body[self.multiplies[0]].links["DEST"], ThreadTile)
+        results = accumulator.slots * accumulator.dtype.bits // 32
         waves = self._graph.workgroup_size // self._graph.target.wave_size
         held = sum(self.registers(i) + 1 for i in self.staged_loads + self.register_loads) + len(self.copies)
         return operand_registers(self._graph.target, waves, results) - held

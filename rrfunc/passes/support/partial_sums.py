@@ -153,7 +153,7 @@ class PartialSums:
                 statement(ForLoopOp(trips), *body, COORDINATE=counter),
             ]
 
-        result, made, renamed = [], set(), Reindexer({self._accumulator: total})
+        result, made, renamed = [], set[int](), Reindexer({self._accumulator: total})
         for each in epilogue:
             reads = [slots for inner in walk([each]) for tag, slots in effects(inner).reads if tag == self._accumulator]
             for first in sorted({slot - slot % size for slots in reads for slot in slots or ()} - made):

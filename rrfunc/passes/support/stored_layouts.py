@@ -5,7 +5,7 @@ from attrs import evolve
 from rrfunc.ir.dimensions import SubDimension
 from rrfunc.ir.expressions import ceil_divide
 from rrfunc.ir.simplify import simplify
-from rrfunc.numerics.layouts import Layout
+from rrfunc.numerics.layouts import Digit, Layout
 from rrfunc.passes.support.chains import Chain
 
 
@@ -13,7 +13,7 @@ def stored_axes(
     chain: Chain, layout: Layout, row: tuple[SubDimension, int], k: tuple[SubDimension, int]
 ) -> list[tuple[SubDimension, int]]:
     """From a matrix's two axes and an index along each, to the same for the array that stores it."""
-    units, places = [], {}
+    units, places = [], dict[Digit, int]()
     for axis, (_, index) in enumerate((row, k)):
         own = sorted((digit for digit in layout.digits if digit.axis == axis), key=lambda digit: -digit.stride)
         unit, *tags = chain.digits(index, *[digit.size for digit in own]) if own else [index]

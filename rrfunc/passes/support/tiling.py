@@ -4,6 +4,7 @@ from math import gcd
 
 from attrs import frozen
 
+from rrfunc.ir.expressions import ONE
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.support.products import Product, instruction_for
 from rrfunc.targets import SCALE_BLOCK, Instruction, Target
@@ -59,6 +60,7 @@ def tiling_of(target: Target, schedule: Schedule, product: Product) -> Tiling:
         runs = (gcd(run, *blocks),) * 2
     elif runs == (SCALE_BLOCK, SCALE_BLOCK) and instruction.scales_per_lane == 1 and not schedule.swizzle_scale:
         # A lane that holds neighbouring blocks reads their scales at once.
-        if any(operand.scales for operand in product.operands):
+        views = [(view, each.k_axis) for each in product.operands for view in (each.data, each.scales) if view]
+        if len(views) > 2 and all(view.axes[k].stride is ONE for view, k in views):
             runs = (gcd(row_slots, 4 * SCALE_BLOCK),) * 2
     return Tiling(instruction, schedule.tile, schedule.waves, (runs[0], runs[1]), int(product.swapped))
