@@ -17,6 +17,10 @@ class TargetError(Error):
     """The target is unknown, or lacks something that the kernel needs."""
 
 
+class UnsupportedError(ScheduleError, TargetError):
+    """The schedule asks for an instruction or a load path that the target does not have."""
+
+
 class GraphError(Error):
     """A graph breaks an invariant, or a pipeline is in an impossible order."""
 

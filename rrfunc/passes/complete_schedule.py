@@ -32,7 +32,7 @@ def candidates(graph: KernelGraph) -> Iterator[Schedule]:
     if not choices:
         free = Chooser(graph, found, Schedule(problem=given.problem, batch=given.batch))
         advice = [f"; Schedule(tile={c.tile}, waves={c.waves}, stages={c.stages}) fits" for c in free.choices()[:1]]
-        raise ScheduleError(f"{chooser.refusal}{''.join(advice)}")
+        raise type(chooser.refusal or ScheduleError())(f"{chooser.refusal}{''.join(advice)}")
     yield from map(chooser.schedule, choices)
 
 

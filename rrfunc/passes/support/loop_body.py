@@ -72,7 +72,6 @@ class LoopBody:
                 if place not in known:
                     slots = writers.get(place[0], {})
                     known[place] = list(dict.fromkeys([slots[n] for n in place[1] or () if n in slots]))
-                    ) if slots else []
             inputs.append([writer for place in reads for writer in known[place]])
             if not isinstance(each.operation, MatrixMultiply | StoreLDSTile | LoadTileDirect2LDS):
                 writers.setdefault(writes[0][0], {}).update(dict.fromkeys(writes[0][1] or (), i))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from rrfunc.errors import GraphError, ScheduleError, TargetError
+from rrfunc.errors import GraphError, TargetError, UnsupportedError
 from rrfunc.ir.dimensions import VGPR, Storage
 from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import Expr
@@ -149,7 +149,7 @@ def instruction_for(target: Target, product: Product, shape: tuple[int, int, int
             return instruction
     a, b = product.operands
     shapes = ", ".join(dict.fromkeys(str(each.shape) for each in offered))
-    raise ScheduleError(f"{target} has no instruction {shape} for {a.dtype} x {b.dtype}; it has {shapes}")
+    raise UnsupportedError(f"{target} has no instruction {shape} for {a.dtype} x {b.dtype}; it has {shapes}")
 
 
 def needs_decoding(operand: Operand, instruction: Instruction, first: bool) -> bool:

@@ -4,7 +4,7 @@ from math import gcd
 
 from attrs import frozen
 
-from rrfunc.errors import ScheduleError
+from rrfunc.errors import ScheduleError, UnsupportedError
 from rrfunc.passes.support.tiling import WIDE_BITS, wide_elements
 from rrfunc.targets import Target
 
@@ -60,7 +60,7 @@ def plan_staging(
         vectors = [8 * size // bits for size in target.direct_to_lds_bytes if bits != 6]
         vectors = [each for each in vectors if each and width % each == 0]
         if not vectors:
-            raise ScheduleError(
+            raise UnsupportedError(
                 f"{target} cannot load lines of {width} {bits}-bit elements straight into LDS; "
                 f"use load_{name}='BufferToLDSViaVGPR'"
             )
