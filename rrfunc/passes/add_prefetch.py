@@ -5,7 +5,7 @@ from functools import cache
 
 from attrs import evolve
 
-from rrfunc.ir.dimensions import LDS, ThreadTile
+from rrfunc.ir.dimensions import LDS, ThreadTile, Wavefront
 from rrfunc.ir.edges import Duplicate
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
@@ -88,7 +88,9 @@ class _Pipeliner:
             )
         }
         """A vector may run past the end of a row that is not along K. In all but the last tile, that reads padding."""
-        self._is_ragged = bool(self._overrunning) or not all(map(is_uniform, self._edge_terms))
+        waves = {editor.coordinate(tag) for tag in editor.graph.coordinates.tags_of(Wavefront)}
+        all_or_none = all(is_uniform(term) and waves.isdisjoint(leaves(term)) for term in self._edge_terms)
+        self._is_ragged = bool(self._overrunning) or not all_or_none
         self._duplicates: dict[int, int] = {}
 
     def run(self, clearing: list[Statement]) -> list[Statement]:

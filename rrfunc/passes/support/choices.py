@@ -266,7 +266,8 @@ class Chooser:
             "workgroups": choice.workers,
         }
         fixed = asdict(given, recurse=False, filter=lambda _, value: value is not None)
-        return Schedule(**(chosen | paths | self._scale_fields(choice) | fixed))
+        chosen |= paths | self._scale_fields(choice) | fixed
+        return Schedule(**chosen)
 
 
 def _size(size: Expr, default: int) -> int:
