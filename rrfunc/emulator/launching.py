@@ -22,7 +22,6 @@ Sizes = int | Sequence[int]
 class Options(TypedDict, total=False):
     """See `launch`."""
 
-    workgroup_size: Sizes | None
     checks: bool
     seed: int | None
     workgroups: Iterable[int] | None
@@ -31,7 +30,13 @@ class Options(TypedDict, total=False):
 
 
 def launch(
-    assembly: str, grid: Sizes, arguments: Sequence[object], dynamic_lds: int = 0, **options: Unpack[Options]
+    assembly: str,
+    grid: Sizes,
+    arguments: Sequence[object],
+    dynamic_lds: int = 0,
+    *,
+    workgroup_size: Sizes | None = None,
+    **options: Unpack[Options],
 ) -> Profile | None:
     """Run a kernel on `grid` workgroups. Arrays among `arguments` are pointers, and are changed in place.
 
@@ -43,7 +48,7 @@ def launch(
         max_work: a launch whose `estimate` is larger is refused; None allows any.
         profile: whether to return the launch's `profile`.
     """
-    return _run(_dispatch(assembly, grid, arguments, dynamic_lds, options.pop("workgroup_size", None)), **options)  # type: ignore[misc]
+    return _run(_dispatch(assembly, grid, arguments, dynamic_lds, workgroup_size), **options)
 
 
 def launch_raw(
@@ -52,12 +57,13 @@ def launch_raw(
     kernarg: bytes,
     allocations: Iterable[tuple[int, Array]],
     dynamic_lds: int = 0,
+    *,
+    workgroup_size: Sizes | None = None,
     **options: Unpack[Options],
 ) -> Profile | None:
     """Like `launch`, as a driver sees it: the arguments' bytes, and each array with its device address."""
     spans = [span_of(f"the allocation at {address:#x}", address, array) for address, array in allocations]
-    size = options.pop("workgroup_size", None)
-    return _run(Dispatch(load_program(assembly), grid, bytes(kernarg), spans, dynamic_lds, size), **options)  # type: ignore[misc]
+    return _run(Dispatch(load_program(assembly), grid, bytes(kernarg), spans, dynamic_lds, workgroup_size), **options)
 
 
 def estimate(

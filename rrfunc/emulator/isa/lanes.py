@@ -29,8 +29,9 @@ _DPP: dict[str, Callable[[Array, int], Any]] = {
 
 
 def _from_lanes(waves: Waves, values: Array, lanes: Array) -> Array:
-    lanes = np.broadcast_to(lanes, (waves.shape[0], lanes.shape[-1])).astype(np.intp) % waves.shape[1]
-    return np.take_along_axis(np.broadcast_to(values, waves.shape), lanes, axis=1)
+    count, width = waves.shape
+    everywhere = values if values.shape == waves.shape else np.broadcast_to(values, waves.shape)
+    return everywhere.take(np.arange(0, count * width, width)[:, None] + (lanes & width - 1))
 
 
 def _quad_permutation(lane: Array, choices: list[int]) -> Any:
