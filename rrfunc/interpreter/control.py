@@ -26,21 +26,19 @@ execute = Visitor[None]("the interpreter", arity=2)
 """(operation, machine, its statement)"""
 
 
-class _Located(InterpreterError):
-    """One that already names its statement."""
-
-
 def run(program: Program, machine: Machine) -> None:
     for each in program:
         if not machine.active.any():
             return
         try:
             execute(each.operation, machine, each)
-        except _Located:
-            raise
         except Error as error:
+            if hasattr(error, "__notes__"):  # A statement inside this one has named itself already.
+                raise
             text = describe_operation(each.operation, each.links, Notation(machine.graph.coordinates.nodes))
-            raise _Located(f"operation {each.tag}: {error}\n    {text}") from None
+            located = InterpreterError(f"operation {each.tag}: {error}\n    {text}")
+            located.add_note("print(graph) lists every operation with its tag")
+            raise located from None
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """Strategies for small Python functions that both NumPy and `trace` can run, with their arguments' types and shapes."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import frozen
@@ -78,27 +79,32 @@ def _accumulator(operand: object) -> DataType:
     return {t.i8: t.i32, t.f64: t.f64}.get(t.as_dtype(operand), t.f32)
 
 
+class _Style(NamedTuple):
+    """What all the tensors of one function share. A literal size of 1 broadcasts, and one given at launch does not."""
+
+    aligned: bool
+    literal_ones: bool
+
+
 def _sizes(limit: int, round_to: int) -> st.SearchStrategy[int]:
     """Spread over the whole range, which hypothesis's own integers are not, and often a round number."""
-    ragged = st.builds(
-        lambda whole, part: whole * round_to + part, st.integers(0, limit // round_to - 1), st.integers(1, round_to)
-    )
-    return st.one_of(ragged, st.integers(1, limit // round_to).map(lambda whole: whole * round_to))
+    parts = st.integers(0, limit // round_to - 1), st.integers(1, round_to), st.booleans()
+    return st.builds(lambda whole, part, is_round: whole * round_to + (round_to if is_round else part), *parts)
 
 
 @st.composite
 def _tensors(
-    draw: st.DrawFn, dtype: DataType, shape: Shape, fast: int, aligned: bool, layout: Layout | None = None
+    draw: st.DrawFn, dtype: DataType, shape: Shape, fast: int, style: _Style, layout: Layout | None = None
 ) -> Tensor:
     """Assumptions that hold for this shape, with axis `fast` contiguous. With a layout, that axis is K."""
     rank, known = len(shape), draw(st.sampled_from(("nothing", "multiples", "nothing", "multiples", "sizes")))
-    strided = not (aligned or layout) and dtype.bits >= 8 and draw(rarely(8))
+    strided = not (style.aligned or layout) and dtype.bits >= 8 and draw(rarely(8))
     return Tensor(
         dtype,
         rank,
-        sizes=shape if known == "sizes" else None,
+        sizes=[size if (style.literal_ones if size == 1 else known == "sizes") else None for size in shape],
         strides=None if layout else [1 if axis == fast % rank and not strided else None for axis in range(rank)],
-        align=max(16 if aligned else 1, dtype.bits // 8),
+        align=max(16 if style.aligned else 1, dtype.bits // 8),
         multiples=[min(size & -size, 256) for size in shape] if known == "multiples" else None,
         large=draw(rarely(16)),
         layout=layout,
@@ -109,8 +115,8 @@ def _tensors(
 class _Writer:
     """The function so far."""
 
-    def __init__(self, draw: st.DrawFn, shape: Shape, aligned: bool) -> None:
-        self._draw, self._shape, self._aligned = draw, shape, aligned
+    def __init__(self, draw: st.DrawFn, shape: Shape, style: _Style) -> None:
+        self._draw, self._shape, self._style = draw, shape, style
         self.arguments: dict[str, tuple[Spec, Shape]] = {}
 
     def declare(self, kind: str, dtype: DataType) -> str:
@@ -119,11 +125,11 @@ class _Writer:
             self.arguments[name] = Scalar(dtype, by_pointer=self._draw(rarely(4))), ()
             return name
         if kind == "column" and len(shape) > 1:
-            self.arguments[name] = self._draw(_tensors(dtype, shape[-2:-1], -1, self._aligned)), shape[-2:-1]
+            self.arguments[name] = self._draw(_tensors(dtype, shape[-2:-1], -1, self._style)), shape[-2:-1]
             return f"{name}[:, None]"
         shape = shape[-1:] if kind == "row" else shape
         fast = -2 if len(shape) > 1 and self._draw(rarely(5)) else -1
-        self.arguments[name] = self._draw(_tensors(dtype, shape, fast, self._aligned)), shape
+        self.arguments[name] = self._draw(_tensors(dtype, shape, fast, self._style)), shape
         return name
 
     def finish(
@@ -131,9 +137,10 @@ class _Writer:
     ) -> Computation:
         chain = Chain(first, self.declare, **options)
         # One list has too few steps to come upon the pattern that a pass looks for.
-        for number in range(runs):
-            for step in self._draw(st.lists(steps, min_size=int(not problem and not number), max_size=_MOST_STEPS)):
-                chain.add(step)
+        least = [0] * (runs - 1) + [int(not problem)]
+        drawn = [self._draw(st.lists(steps, min_size=size, max_size=_MOST_STEPS)) for size in least]
+        for step in itertools.chain(*drawn):
+            chain.add(step)
         results = dict.fromkeys([*chain.returned[-_MOST_OUTPUTS + 1 :], chain.values[-1].name])
         body = "".join(f"    {line}\n" for line in [*lines, *chain.lines, f"return {', '.join(results)}"])
         specs, shapes = zip(*self.arguments.values(), strict=True)
@@ -155,21 +162,24 @@ def elementwise(
     """
     outer = draw(st.lists(st.integers(1, 5), max_size=2))
     shape = (*outer, draw(_sizes(48 if outer else 320, 8)))
-    writer, dtype = _Writer(draw, shape, draw(st.booleans())), draw(st.sampled_from(dtypes))
+    writer, dtype = (
+        _Writer(draw, shape, _Style(draw(st.booleans()), draw(st.booleans()))),
+        draw(st.sampled_from(dtypes)),
+    )
     first = Value(writer.declare("full", dtype), dtype)
     return writer.finish([], first, 3, None, exact_sums=exact_sums, approximate=approximate)
 
 
 @st.composite
-def _operands(draw: st.DrawFn, dtype: DataType, shape: Shape, k_axis: int, scaled: bool, aligned: bool) -> Spec:
+def _operands(draw: st.DrawFn, dtype: DataType, shape: Shape, k_axis: int, scaled: bool, style: _Style) -> Spec:
     along_k = not draw(rarely(6 if scaled or dtype.bits < 8 else 2))
     tiles = pre_tile(16, 128 if dtype.bits <= 8 else 32) if along_k and len(shape) == 2 and draw(rarely(16)) else None
-    data = draw(_tensors(dtype, shape, k_axis if along_k else -3 - k_axis, aligned, tiles))
+    data = draw(_tensors(dtype, shape, k_axis if along_k else -3 - k_axis, style, tiles))
     if not scaled:
         return data
     layout = draw(st.sampled_from(list(_SCALE_LAYOUTS))) if len(shape) == 2 and draw(rarely(5)) else None
     fast = -3 - k_axis if not layout and draw(rarely(6)) else k_axis
-    scales = draw(_tensors(t.e8m0, scales_shape(shape, k_axis, BLOCK), fast, aligned, layout))
+    scales = draw(_tensors(t.e8m0, scales_shape(shape, k_axis, BLOCK), fast, style, layout))
     return ScaledTensor(data, scales, k_axis)
 
 
@@ -186,13 +196,13 @@ def products(
     deep = max(a.bits, b.bits) <= 8
     m, n, k = draw(_sizes(96, 16)), draw(_sizes(96, 16)), draw(_sizes(1024, 128) if deep else _sizes(192, 32))
     batches = draw(st.sampled_from([((), ())] * 10 + [((2,), (2,)), ((3,), ())]))
-    aligned = not draw(rarely(4))
-    writer = _Writer(draw, (*batches[0], m, n), aligned)
+    style = _Style(not draw(rarely(4)), draw(st.booleans()))
+    writer = _Writer(draw, (*batches[0], m, n), style)
     for name, dtype, shape, k_axis, has_scales in (
         ("a", a, (*batches[0], m, k), -1, scaled[0]),
         ("b", b, (*batches[1], k, n), -2, scaled[1]),
     ):
-        writer.arguments[name] = draw(_operands(dtype, shape, k_axis, has_scales, aligned)), shape
+        writer.arguments[name] = draw(_operands(dtype, shape, k_axis, has_scales, style)), shape
     lhs = "a"
     if deep and a.is_float and not scaled[0] and draw(rarely(6)):
         writer.arguments["s"] = Scalar(t.e8m0), ()

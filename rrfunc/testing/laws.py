@@ -5,7 +5,7 @@ from collections import Counter
 from attrs import define
 from hypothesis import strategies as st
 
-from rrfunc.errors import ArgumentError, ScheduleError, TargetError
+from rrfunc.errors import ArgumentError, GraphError, InterpreterError, ScheduleError, TargetError
 from rrfunc.interpreter import interpret
 from rrfunc.ir.forms.difference import diff
 from rrfunc.ir.forms.saving import to_json
@@ -68,7 +68,10 @@ def check_laws(each: PassFunction, case: Case, graph: KernelGraph) -> bool:
     if not needs_running(graph, result):
         return False
     samples = [case.inputs] if getattr(each, "reorders_sums", False) else [case.inputs, case.rough_inputs]
-    expected = [interpret(graph, *arguments) for arguments in samples]
+    try:
+        expected = [interpret(graph, *arguments) for arguments in samples]
+    except InterpreterError as error:
+        raise GraphError(f"an earlier pass is at fault, since the graph fails before {name} runs: {error}") from None
     for arguments, wanted in zip(samples, expected, strict=True):
         if reason := changed_result(result, arguments, wanted):
             raise broken("results", reason, f"# arguments: {describe_arguments(arguments)}")
@@ -107,13 +110,13 @@ def check_pass(
     examples: int = 40,
     tries: int | None = None,
     seed: int = 0,
-    shrinks: int = 400,
+    shrink_seconds: float = 30,
 ) -> Tally:
     """Raise `BrokenLaw`, an `AssertionError`, with a shrunk example, unless the pass obeys every law.
 
     It gets graphs as they are `before` or `after` a pass of the pipeline; by default, as early as its `needs` allow.
     The search goes on until it has changed `examples` graphs or has generated `tries`, and fails if it changes none.
-    After a failure it tries at most `shrinks` smaller examples.
+    After a failure it looks for a smaller example for up to `shrink_seconds` of CPU time.
     """
     if before is not None and after is not None:
         raise ArgumentError("give check_pass either before or after, not both")
@@ -140,7 +143,14 @@ def check_pass(
         tally.unchanged += not changed
         return changed
 
-    search(cases, changes, examples=examples, tries=tries or max(_TRIES, 10 * examples), seed=seed, shrinks=shrinks)
+    search(
+        cases,
+        changes,
+        examples=examples,
+        tries=tries or max(_TRIES, 10 * examples),
+        seed=seed,
+        shrink_seconds=shrink_seconds,
+    )
     if not tally.changed:
         raise BrokenLaw(
             "changes",

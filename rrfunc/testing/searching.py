@@ -1,7 +1,8 @@
 """Runs hypothesis so that costly examples are not spent on near copies of each other."""
 
+import math
+import time
 from collections.abc import Callable, Hashable
-from itertools import count
 from typing import TypeVar
 
 import hypothesis
@@ -25,18 +26,18 @@ def search(
     examples: int,
     tries: int,
     seed: int = 0,
-    shrinks: int = 400,
+    shrink_seconds: float = 30,
 ) -> int:
     """Call `test` until it has returned True for `examples` of them, or `tries` are used up, and return that count.
 
-    If it raises, up to `shrinks` smaller examples are tried, and the error of the smallest that fails is raised.
+    If it raises, smaller examples are tried for up to `shrink_seconds`, and the smallest one's error is raised.
     """
-    counted, seen, shrunk = 0, set[Example](), count()
+    counted, seen, deadline = 0, set[Example](), math.inf
     failures: list[Exception] = []
 
     def attempt(example: Example) -> None:
-        nonlocal counted
-        if next(shrunk) >= shrinks if failures else counted >= examples:
+        nonlocal counted, deadline
+        if time.process_time() >= deadline if failures else counted >= examples:
             raise _Enough
         if example not in seen:
             try:
@@ -45,6 +46,7 @@ def search(
                 if repr(example) not in str(failure):
                     failure.add_note(f"on this example:\n{example!r}")
                 failures.append(failure)
+                deadline = min(deadline, time.process_time() + shrink_seconds)
                 raise
             seen.add(example)
 

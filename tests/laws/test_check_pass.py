@@ -86,7 +86,7 @@ def dropping_the_loads(graph):
 )
 def test_each_law_can_fail(each, law):
     with pytest.raises(BrokenLaw, match=f'breaks the law "{law}"') as caught:
-        check_pass(each, shrinks=0)
+        check_pass(each, shrink_seconds=0)
     assert caught.value.law == law
 
 

@@ -52,7 +52,7 @@ def to_dot(graph: KernelGraph, part: str | None = None) -> Dot:
         for name, draw in parts.items():
             lines += [f'subgraph cluster_{name} {{ label="{name}"', *draw(graph, notation), "}"]
     else:
-        lines += parts[part](graph, notation)
+        lines += ['graph [pack=24, packmode="array_l1"]', *parts[part](graph, notation)]
     return Dot("digraph {\n" + "".join(f"  {line}\n" for line in lines) + "}\n")
 
 

@@ -1,4 +1,4 @@
-"""A graph as text: its signature, its coordinates with the edges between them, and its program."""
+"""A graph as text: its signature, its program, and its coordinates with the edges between them."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ def to_text(graph: KernelGraph, *, tags: bool = True) -> str:
     """Each statement starts with its operation's tag, unless `tags` is false."""
     notation = Notation(graph.coordinates.nodes)
     lines = [f"kernel {graph.name} for {graph.target}", *(f"  {line}" for line in _header(graph, notation))]
-    lines += ["coordinates", *(f"  {line}" for line in _coordinates(graph, notation)), "program"]
+    lines.append("program")
     try:
         statements = list(listing(graph.program, notation))
     except GraphError as error:
@@ -28,6 +28,7 @@ def to_text(graph: KernelGraph, *, tags: bool = True) -> str:
         for tag, node in sorted(graph.control.nodes.items()):
             statements.append((tag, describe_operation(node, graph.mapper.get(tag, NO_LINKS), notation)))
     lines += [f"{tag or '':>6}  {line}" if tags else f"  {line}" for tag, line in statements]
+    lines += ["coordinates", *(f"  {line}" for line in _coordinates(graph, notation))]
     return "\n".join(lines) + "\n"
 
 
