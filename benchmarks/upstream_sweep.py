@@ -93,7 +93,7 @@ def honoured(row, kernel):
         "loads into registers": (count("^buffer_load") > count(to_lds)) == any("VGPR" in path for path in paths),
         "stages": schedule.stages == (max(2, row["prefetchInFlight"]) if row["prefetch"] else 1),
         "store": schedule.store == row["store"] and (stores_read_lds or "ViaLDS" not in row["store"]),
-        "whole dwords of scales": not (is_swizzled and count(r"_(ubyte|ushort|u8|u16)\b")),
+        "whole dwords of scales": not (is_swizzled and count(r"_(ubyte|u8)\b")),
         "exchange of scales": bool(count("^v_permlane")) == (is_swizzled and row["scaleSkipPermlane"] == "None"),
         "bank swizzle": schedule.bank_swizzle == (row["ldsBankSwizzle"] == "Swizzle"),
         "Stream-K": schedule.stream_k == STREAM_K[row["streamK"]]

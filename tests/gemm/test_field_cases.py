@@ -49,7 +49,9 @@ def test_scale_blocks_that_do_not_fill_the_last_k_tile(device, k):
 
 
 @on_gfx950
-@pytest.mark.parametrize("layout", [rr.pre_swizzle_scale_gfx950(), rr.pre_swizzle_scale(64, 4, 4)], ids=lambda x: x.name)
+@pytest.mark.parametrize(
+    "layout", [rr.pre_swizzle_scale_gfx950(), rr.pre_swizzle_scale(64, 4, 4)], ids=lambda x: x.name
+)
 @pytest.mark.parametrize("m", [1, 2, 4, 8, 16])
 def test_shuffled_scales_of_fewer_rows_than_a_shuffle_tile(device, layout, m):
     plain = mx_ones(m, 256, 127 + np.arange(m)[:, None])
@@ -92,7 +94,9 @@ def test_each_fp8_encoding_keeps_its_meaning_on_every_target(device, a_type, b_t
 @on_cdna
 @pytest.mark.parametrize(("dtype", "largest"), [(rr.fp8, 448), (rr.fp8_fnuz, 240)])
 def test_largest_finite_fp8(device, dtype, largest):
-    assert_equal(rr.matmul(full((16, 32), largest, dtype), full((32, 16), 1, dtype), device=device), 32 * largest, rr.f32)
+    assert_equal(
+        rr.matmul(full((16, 32), largest, dtype), full((32, 16), 1, dtype), device=device), 32 * largest, rr.f32
+    )
 
 
 @everywhere
@@ -140,7 +144,9 @@ def test_split_k_repeats_bit_for_bit_in_any_order_of_workgroups(device):
 def test_every_k_tile_is_used_once_at_each_pipeline_depth(device, stages):
     a = np.tile(np.repeat(2.0 ** np.arange(5), 64), (64, 1)).astype(np.float16)
     schedule = rr.Schedule(tile=(64, 64, 64), stages=stages)
-    assert_equal(rr.matmul(a, full((320, 64), 1, rr.f16), out_dtype=rr.f32, device=device, schedule=schedule), 1984, rr.f32)
+    assert_equal(
+        rr.matmul(a, full((320, 64), 1, rr.f16), out_dtype=rr.f32, device=device, schedule=schedule), 1984, rr.f32
+    )
 
 
 @everywhere

@@ -42,7 +42,9 @@ def placed(draw, values):
 @st.composite
 def arguments(draw, shape, dtype, k_axis, accumulator):
     scaled = dtype in NARROW and draw(st.booleans())
-    argument, values = operand(draw(st.integers(0, 9)), shape, dtype, k_axis=k_axis, scaled=scaled, accumulator=accumulator)
+    argument, values = operand(
+        draw(st.integers(0, 9)), shape, dtype, k_axis=k_axis, scaled=scaled, accumulator=accumulator
+    )
     if not scaled:
         return draw(placed(argument)), values
     if draw(st.integers(0, 3)) == 3:

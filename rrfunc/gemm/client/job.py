@@ -1,5 +1,6 @@
 """From settings to a kernel."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -74,7 +75,8 @@ def plan(settings: Mapping[str, Any], earlier_notes: tuple[str, ...] = ()) -> Jo
         assert tile
         if options.K % tile[2]:
             raise ArgumentError(f"without tailLoops, mac_k ({tile[2]}) must divide K ({options.K}); turn them on")
-        command, schedule = problem.command(k_multiple=tile[2]), evolve(schedule, tile=tile)
+        problem = evolve(problem, k_multiple=math.lcm(problem.k_multiple, tile[2]))
+        command, schedule = problem.command(), evolve(schedule, tile=tile)
     return Job(options, problem, command, schedule, (*earlier_notes, *notes(given)))
 
 

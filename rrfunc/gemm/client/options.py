@@ -126,6 +126,9 @@ class Options:
     unroll_y: int | None = _option("solution", integer(0), "no effect")
     matchMemoryAccess: bool | None = _option("solution", boolean, "no effect")
     unroll_k: int | None = _option("solution", integer(1, unset=0), "copies of the K loop's body (not in rocRoller)")
+    K_multiple: int | None = _option(
+        "solution", _size, "assume that this divides K, as far as it divides the K given (not in rocRoller)"
+    )
 
     workgroupMappingValue: int | None = _option("launch", _size, "the width of a band, in tiles (default 8)")
     numWGs: int | None = _option("launch", integer(1, unset=0), "workgroups under Stream-K (default: fill the GPU)")

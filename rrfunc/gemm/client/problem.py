@@ -19,6 +19,7 @@ from rrfunc.numerics.layouts import Layout, pre_swizzle_scale, pre_swizzle_scale
 from rrfunc.targets import SCALE_BLOCK, Target, as_target
 
 ROW_ALIGNMENT = 16
+SCALES_IN_A_DWORD = 4
 SCALE_UNIT_BYTES = 256
 """What a wave takes in one load of a dword for each lane."""
 
@@ -50,7 +51,7 @@ class Matrix:
         # A later run pads the lines of its scales, so that any K will do.
         if self.dtype is not e8m0 and not self.layout:
             multiples[self.unit_axis] = math.gcd(tensor.stride_multiple(self.dtype.bits), length)
-        if self.dtype is not e8m0 and self.k_axis is not None:
+        if self.k_axis is not None:
             multiples[self.k_axis] = math.lcm(multiples[self.k_axis], k_multiple)
         return evolve(tensor, multiples=tuple(multiples))
 
@@ -81,6 +82,7 @@ class Problem:
     alpha: float
     beta: float
     beta_in_fma: bool
+    k_multiple: int
 
     @property
     def working_type(self) -> DataType:
@@ -89,7 +91,7 @@ class Problem:
             return i32
         return f64 if self.accumulator is f64 or self.accumulator.is_integer else f32
 
-    def command(self, k_multiple: int = 1) -> Command:
+    def command(self) -> Command:
         def gemm(*arguments: Traced) -> Traced:
             waiting = iter(arguments)
             a, b = self._operand(self.a, waiting), self._operand(self.b, waiting)
@@ -102,8 +104,13 @@ class Problem:
                 d = fma(beta, c, alpha * product) if self.beta_in_fma else fma(alpha, product, beta * c)
             return d.astype(self.d.dtype)
 
-        specs = [each.tensor(k_multiple) if isinstance(each, Matrix) else each for each in self.arguments()]
+        specs = [self._tensor(each) if isinstance(each, Matrix) else each for each in self.arguments()]
         return trace(gemm, *specs).with_outputs([self.d.tensor()])
+
+    def _tensor(self, matrix: Matrix) -> Tensor:
+        if matrix.dtype is not e8m0:
+            return matrix.tensor(self.k_multiple)
+        return matrix.tensor(1 if self.k_multiple % self.block else self.k_multiple // self.block)
 
     def _operand(self, operand: Operand, waiting: Iterator[Traced]) -> Traced:
         data = next(waiting)
@@ -135,6 +142,7 @@ def with_defaults(options: Options) -> Options:
     summed_in = "double" if "double" in operand_types else "int32" if operand_types <= {"int8", "int32"} else "float"
     accumulator = options.type_acc or summed_in
     filled: dict[str, Any] = {
+        "K_multiple": options.K_multiple or 1,
         "type_acc": accumulator,
         "type_C": options.type_C or accumulator,
         "type_D": options.type_D or accumulator,
@@ -147,6 +155,8 @@ def with_defaults(options: Options) -> Options:
         if mode != "Separate":
             continue
         filled["scaleBlockSize"] = options.scaleBlockSize or SCALE_BLOCK
+        if options.swizzleScale:
+            filled["K_multiple"] = options.K_multiple or SCALES_IN_A_DWORD * filled["scaleBlockSize"]
         rows, blocks = tile or ((32, 8) if options.scaleSkipPermlane == "PreSwizzleScaleGFX950" else (64, 4))
         if options.scaleSkipPermlane != "None" and not getattr(options, f"scaleShuffleTile{side}"):
             depth = options.wave_k or (64 if options.wave_m == 32 else 128)
@@ -173,6 +183,7 @@ def problem_of(options: Options) -> Problem:
         options.alpha or 0.0,
         options.beta or 0.0,
         options.betaInFma,
+        math.gcd(options.K_multiple or 1, k),
     )
     if problem.working_type is i32:
         if not (problem.alpha.is_integer() and problem.beta.is_integer()):

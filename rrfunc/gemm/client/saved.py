@@ -12,7 +12,7 @@ from rrfunc.errors import ArgumentError, FormatError, LimitError
 from rrfunc.gemm.client.files import read_document, solution_document, write_document
 from rrfunc.gemm.client.job import Generated, Job, plan
 from rrfunc.gemm.client.options import Settings, in_groups
-from rrfunc.runtime.compiling import compile
+from rrfunc.runtime.compiling import lower
 from rrfunc.runtime.kernel import Kernel
 from rrfunc.runtime.manifests import manifest_from_json, manifest_to_json
 
@@ -48,7 +48,7 @@ def load_kernel(path: Path, flags: Settings) -> Generated:
     job = attrs.evolve(job, notes=tuple(note for note in job.notes if note not in original.notes))
 
     # rrfunc has no assembler or disassembler, so the other form exists only if the file is what it would generate.
-    fresh = compile(original.command, manifest.target, manifest.schedule)
+    fresh = lower(original.command, manifest.target, manifest.schedule)
     if content.startswith(_ELF_MAGIC):
         same = fresh.code_object == content
         return Generated(job, Kernel(manifest, "", content, fresh.assembly if same else None), has_listing=same)

@@ -47,8 +47,8 @@ class Workload:
         return evolve(self.variant, flat_rank=None).compile(schedule)
 
     @property
-    def blocks(self) -> list[int]:
-        return [getattr(spec, "block", 1) for spec in self.variant.command.inputs.values()]
+    def specs(self) -> list[Any]:
+        return list(self.variant.command.inputs.values())
 
 
 def build(workload: Workload, schedule: Schedule) -> Kernel:
@@ -66,7 +66,9 @@ def model(workload: Workload, schedule: Schedule) -> float:
     for each in _inputs(kernel.manifest.parameters):
         value = 1 if each.by_value else _uninitialised(each, workload.shapes[each.name])
         if each.part == "scales":
-            value = BlockScaled(arguments[each.position], value, each.k_axis or 0, block=workload.blocks[each.position])
+            value = BlockScaled(
+                arguments[each.position], value, each.k_axis or 0, block=workload.specs[each.position].block
+            )
         arguments[each.position] = value
     return kernel.profile(*(value for _, value in sorted(arguments.items()))).cycles
 
@@ -75,7 +77,7 @@ def check(workload: Workload, kernel: Kernel, device: DeviceName) -> None:
     """Compares the kernel with the graph before any pass, on data that sums exactly."""
     graph = workload.graph()
     shapes = _small_shapes(graph, workload.shapes, kernel.schedule)
-    arguments = make_arguments(graph, shapes, workload.blocks, 0, exact=True)
+    arguments = make_arguments(graph, shapes, workload.specs, 0, exact=True)
     results = kernel(*arguments, device=device), interpret(graph, *arguments)
     for found, expected in zip(*(each if isinstance(each, tuple) else (each,) for each in results), strict=True):
         # A GPU's exponential may differ from NumPy's in the last places, and a misplaced element differs by far more.
