@@ -8,7 +8,7 @@ from rrfunc.errors import InterpreterError
 from rrfunc.interpreter.control import execute
 from rrfunc.interpreter.data import SURE, Data
 from rrfunc.interpreter.machine import Lanes
-from rrfunc.interpreter.products import product
+from rrfunc.interpreter.products import as_f64, product
 from rrfunc.ir import operations as ops
 from rrfunc.ir.evaluate import Array
 from rrfunc.ir.graph import Statement
@@ -24,8 +24,7 @@ def _places(instruction: Instruction, depth: int, run: int) -> tuple[Array, Arra
 
 @cache
 def _scale_places(instruction: Instruction) -> tuple[Array, Array]:
-    x, k = np.indices((instruction.m, instruction.k))
-    block = k // SCALE_BLOCK
+    x, block = np.indices((instruction.m, instruction.k // SCALE_BLOCK))
     return (0 * block, x + instruction.m * block) if instruction.scales_per_lane == 1 else (block, x)
 
 
@@ -52,14 +51,18 @@ def _multiply(multiply: ops.MatrixMultiply, machine: Lanes, statement: Statement
         doubts = _by_wave(machine, data.doubts)[:, *places] if data.doubts.any() else SURE
         return _by_wave(machine, data.values(machine.dtype(links[role])))[:, *places], doubts
 
+    def of_rows(doubts: Array) -> Array:
+        return doubts.max(2) if doubts.ndim else doubts
+
     def factor(role: ops.Role, first: int, run: int, scale: ops.Role, scale_slot: int) -> tuple[Array, Array]:
         values, doubts = matrices(role, first, shape.operand_slots, _places(shape, shape.k, run))
         if scale in links:
             if not shape.scales_per_lane:
                 raise InterpreterError("it has a scale, which the instruction does not take")
             scales, scale_doubts = matrices(scale, scale_slot, shape.scales_per_lane, _scale_places(shape))
-            values, doubts = values.astype(np.float64) * scales.astype(np.float64), np.maximum(doubts, scale_doubts)
-        return values, doubts.max(2) if doubts.ndim else doubts
+            blocks = as_f64(values).reshape(*scales.shape, SCALE_BLOCK) * as_f64(scales)[..., None]
+            return blocks.reshape(values.shape), np.maximum(of_rows(doubts), of_rows(scale_doubts))
+        return values, of_rows(doubts)
 
     lhs, row_doubts = factor("LHS", multiply.lhs, shape.runs[0], "LHS_SCALE", multiply.lhs_scale)
     rhs, column_doubts = factor("RHS", multiply.rhs, shape.runs[1], "RHS_SCALE", multiply.rhs_scale)

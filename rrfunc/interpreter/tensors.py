@@ -8,7 +8,7 @@ from rrfunc.errors import InterpreterError
 from rrfunc.interpreter.control import execute
 from rrfunc.interpreter.data import Data
 from rrfunc.interpreter.machine import Tensors
-from rrfunc.interpreter.products import product
+from rrfunc.interpreter.products import as_f64, product
 from rrfunc.ir import operations as ops
 from rrfunc.ir.dimensions import VGPR, SubDimension, User
 from rrfunc.ir.edges import ConstructMacroTile, DestructMacroTile, Flatten, Tile
@@ -82,10 +82,10 @@ def _contract(contraction: ops.TensorContraction, machine: Tensors, statement: S
         operand = np.atleast_2d(values(role))
         if scale not in links:
             return operand
-        scales = values(scale).astype(np.float64)
+        scales = as_f64(values(scale))
         if not isinstance(machine.graph.coordinates.nodes[links[scale]], VGPR):
             scales = np.atleast_2d(scales).take(np.arange(operand.shape[k_axis]) // block, k_axis)
-        return np.asarray(operand.astype(np.float64) * scales)
+        return np.asarray(as_f64(operand) * scales)
 
     dtype = machine.dtype(links["DEST"])
     try:

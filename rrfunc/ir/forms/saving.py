@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pyrsistent import PMap
 
-from rrfunc.errors import FormatError
+from rrfunc.errors import FormatError, LimitError
 from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Edge
 from rrfunc.ir.forms.codec import decode, encode
@@ -14,6 +14,7 @@ from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.operations import Operation
 
 FORMAT, VERSION = "rrfunc graph", 1
+BYTE_LIMIT = 64 << 20
 
 
 def to_json(graph: KernelGraph) -> str:
@@ -22,6 +23,10 @@ def to_json(graph: KernelGraph) -> str:
 
 def from_json(text: str | bytes) -> KernelGraph:
     """The graph need not verify: a broken one can be kept and looked at too."""
+    if len(text) > BYTE_LIMIT:
+        raise LimitError(
+            f"a saved graph takes at most {BYTE_LIMIT >> 20} MiB, and this is larger; is it the right file?"
+        )
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -36,6 +41,9 @@ def from_json(text: str | bytes) -> KernelGraph:
         (graph.control.nodes.values(), Operation),
         ([*graph.coordinates.edges.values(), *graph.control.edges.values()], Edge),
         (graph.mapper.values(), PMap),
+        ((role for links in graph.mapper.values() for role in links), str),
+        ((tag for links in graph.mapper.values() for tag in links.values()), int),
+        (graph.facts, str),
     ):
         for value in values:
             if not isinstance(value, kind):
@@ -48,4 +56,8 @@ def save_graph(graph: KernelGraph, path: str | os.PathLike[str]) -> None:
 
 
 def load_graph(path: str | os.PathLike[str]) -> KernelGraph:
-    return from_json(Path(path).read_bytes())
+    try:
+        with open(path, "rb") as file:
+            return from_json(file.read(BYTE_LIMIT + 1))
+    except OSError as error:
+        raise FormatError(f"cannot read a graph from {path}: {error.strerror}") from None

@@ -92,7 +92,7 @@ def listing(program: Program, notation: Notation, indent: str = "") -> Iterator[
 def describe_operation(operation: ops.Operation, links: Links, notation: Notation) -> str:
     try:
         return describe(operation, links, notation)
-    except KeyError:  # A link is missing, and a broken graph is the kind that most needs looking at.
+    except (KeyError, GraphError):  # A broken graph is the kind that most needs looking at.
         return _any_operation(operation, links, notation)
 
 
