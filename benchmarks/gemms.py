@@ -1,6 +1,7 @@
 """Our side of the GEMM benchmarks: commands with the assumptions that Triton's kernels get, and data for them."""
 
 from dataclasses import dataclass
+from math import gcd
 
 import rrfunc as rr
 from rrfunc.numerics.layouts import pre_swizzle_scale_gfx950
@@ -18,7 +19,10 @@ def with_epilogue(a, b, bias):
 
 @dataclass(frozen=True)
 class Gemm:
-    """Sizes are launch arguments. M and N are multiples of 16 and K of the K tile, unless `ragged`."""
+    """Sizes are launch arguments. M and N are multiples of 16 and K of the K tile, unless `ragged`.
+
+    For a `shape`, the kernel assumes only the powers of two, up to those, that divide its sizes.
+    """
 
     target: str
     kind: str
@@ -27,6 +31,7 @@ class Gemm:
     transposes: str = "TN"
     ragged: bool = False
     fused: bool = False
+    shape: tuple[int, int, int] | None = None
 
     @property
     def is_scaled(self):
@@ -36,13 +41,20 @@ class Gemm:
     def layout(self):
         return pre_swizzle_scale_gfx950() if self.shuffled else None
 
+    @property
+    def multiples(self):
+        if self.ragged:
+            return 1, 1, 32 if self.is_scaled else 1
+        most = 16, 16, self.tile[2] if self.tile else 128
+        return tuple(map(gcd, most, self.shape or most))
+
     def _is_along_k(self, side):
         return self.transposes[side] == "TN"[side]
 
     def _spec(self, side):
         order = 1 if side == 0 else -1
         strides = ((None, 1) if self._is_along_k(side) else (1, None))[::order]
-        multiples = None if self.ragged else (16, self.tile[2] if self.tile else 64)[::order]
+        multiples = (self.multiples[side], self.multiples[2])[::order]
         data = rr.Tensor(TYPES[self.kind], 2, strides=strides, align=16, multiples=multiples)
         if not self.is_scaled:
             return data
@@ -90,9 +102,16 @@ class Gemm:
         import numpy as np
 
         tile = kernel.schedule.tile
-        sizes = tile[0] + 48, tile[1] + 16, 5 * max(tile[2], 64)
-        arguments = self.arguments(*(size - 3 * self.ragged for size in sizes), np.random.default_rng(0))
+        sizes = tile[0] + 64, tile[1] + 32, 6 * max(tile[2], 64)
+        sizes = [size - multiple for size, multiple in zip(sizes, self.multiples, strict=True)]
+        arguments = self.arguments(*sizes, np.random.default_rng(0))
         values = [each.dequantize() if self.is_scaled else each.unpack() for each in arguments[:2]]
         expected = (with_epilogue if self.fused else product)(*(each.astype("f4") for each in values), *arguments[2:])
         result = kernel(*arguments, device=f"emulator:{self.target}")
         np.testing.assert_allclose(result, expected, rtol=2e-3 * self.fused, atol=1e-6 * self.fused)
+
+
+def twin_of(name):
+    """Ours for one of Triton's, which has a name such as mxfp4_256x256x256_shuffled_gfx950."""
+    kind, tile, *shuffled, target = name.split("_")
+    return Gemm(target, kind, tuple(map(int, tile.split("x"))), bool(shuffled))

@@ -1,5 +1,8 @@
 """Runs LLVM's back end, through llvmlite."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -14,12 +17,14 @@ OPTIONS = (
     "-structurizecfg-skip-uniform-regions",
     # The passes have already shared and hoisted what these would, and they take a third of the time.
     "-amdgpu-scalar-ir-passes=0",
-    # It would move prefetches down past a branch, to their first use.
-    "-disable-machine-sink",
     "-amdgpu-atomic-optimizer-strategy=None",
     # LLVM 22 drops a zero extension that follows a sign extension when it folds both into one operand.
     "-amdgpu-sdwa-peephole=0",
+    "-enable-post-misched=0",
 )
+_KEEP_ORDER = {"-enable-misched": 0, "-disable-machine-sink": 1}
+"""The passes choose the order, and LLVM only takes time to undo it. Other users of llvmlite get these back."""
+_emitting = threading.Lock()
 
 
 @cache
@@ -53,9 +58,22 @@ def _parsed(llvm_ir: str, machine: Any) -> Any:
     return module
 
 
+@contextmanager
+def _in_written_order() -> Iterator[None]:
+    with _emitting:
+        for name, value in _KEEP_ORDER.items():
+            _binding().set_option("rrfunc", f"{name}={value}")
+        try:
+            yield
+        finally:
+            for name, value in _KEEP_ORDER.items():
+                _binding().set_option("rrfunc", f"{name}={1 - value}")
+
+
 def relocatable(llvm_ir: str, target: Target | str) -> bytes:
     machine = _machine(as_target(target))
-    return bytes(machine.emit_object(_parsed(llvm_ir, machine)))
+    with _in_written_order():
+        return bytes(machine.emit_object(_parsed(llvm_ir, machine)))
 
 
 def code_object(llvm_ir: str, target: Target | str) -> bytes:
@@ -64,4 +82,5 @@ def code_object(llvm_ir: str, target: Target | str) -> bytes:
 
 def assembly(llvm_ir: str, target: Target | str) -> str:
     machine = _machine(as_target(target))
-    return str(machine.emit_assembly(_parsed(llvm_ir, machine)))
+    with _in_written_order():
+        return str(machine.emit_assembly(_parsed(llvm_ir, machine)))

@@ -69,7 +69,7 @@ class Schedule:
     """Whether that includes the scales that skip LDS."""
     interleave: bool | None = _one_of(False, True)
     """Whether memory operations are spread among the multiplies."""
-    unroll: int | None = _integer(1, 16)
+    unroll: int | None = _integer(1, 32)
     """Copies of the K loop's body: a multiple of `stages`, or 1."""
     load_a: str | None = _one_of(*LOAD_PATHS)
     load_b: str | None = _one_of(*LOAD_PATHS)

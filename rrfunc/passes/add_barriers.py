@@ -14,7 +14,6 @@ from rrfunc.ir.operations import (
     ConditionalOp,
     DoWhileOp,
     ForLoopOp,
-    KeepOrder,
     LDSAccess,
     LoadLDSTile,
     LoadTileDirect2LDS,
@@ -162,9 +161,5 @@ def _insert_barrier(block: list[Statement], wait: Wait) -> None:
     """At the end of the block, or if multiplies end it, each under one of those, where its cycles are hidden."""
     place = len(block)
     for operation in [Barrier()] + [wait] * (wait != Wait()):
-        before = place - 1 - (place > 0 and isinstance(block[place - 1].operation, KeepOrder))
-        if before >= 0 and isinstance(block[before].operation, MatrixMultiply):
-            place = before
-            block[place:place] = map(Statement, (KeepOrder(), operation, KeepOrder()))
-        else:
-            block.insert(place, Statement(operation))
+        place -= place > 0 and isinstance(block[place - 1].operation, MatrixMultiply)
+        block.insert(place, Statement(operation))

@@ -23,7 +23,7 @@ from rrfunc.ir.expressions import (
     literal,
 )
 from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, walk
-from rrfunc.ir.operations import Access, Assign, ForLoopOp, KeepOrder, LDSAccess, LoadGlobal
+from rrfunc.ir.operations import Access, Assign, ForLoopOp, LDSAccess, LoadGlobal
 from rrfunc.ir.simplify import Substitution, conjunction, conjuncts, is_uniform, simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
@@ -113,7 +113,7 @@ class _Pipeliner:
             before += self._for_trip(parts.staged_loads * (trip < ahead + lead), literal(trip))
             before += self._for_trip(carried * (trip == 0), ZERO)
             if trip == (0 if parts.stores else self._stages):
-                before += [statement(KeepOrder()), *clearing, statement(KeepOrder())]
+                before += clearing
             before += self._for_trip(parts.stores * (trip < ahead), literal(trip))
         before += self._for_trip(early, ZERO)
 

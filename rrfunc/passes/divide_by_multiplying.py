@@ -18,7 +18,7 @@ from rrfunc.ir.expressions import (
     literal,
 )
 from rrfunc.ir.graph import KernelGraph, Statement, transform
-from rrfunc.ir.operations import KeepOrder, MatrixMultiply
+from rrfunc.ir.operations import MatrixMultiply
 from rrfunc.ir.ranges import value_range
 from rrfunc.ir.traversal import leaves, map_expressions, rewriter
 from rrfunc.numerics.dtypes import i64
@@ -27,7 +27,7 @@ from rrfunc.passes.declaration import declare_pass
 _LIMIT = 1 << 31
 
 
-@declare_pass(needs=("hoist_addresses",), idempotent=True)
+@declare_pass(needs=("hoist_addresses",), precedes=("divide_by_multiplying",))
 def divide_by_multiplying(graph: KernelGraph) -> KernelGraph:
     """x // d  ->  (x * m) >> 31 >> s, which is exact for 0 <= x < 2**31.
 
@@ -36,7 +36,7 @@ def divide_by_multiplying(graph: KernelGraph) -> KernelGraph:
     apply = rewriter(_without_division)
 
     def rewritten(each: Statement) -> list[Statement]:
-        if isinstance(each.operation, MatrixMultiply | KeepOrder):
+        if isinstance(each.operation, MatrixMultiply):
             return [each]
         return [Statement(map_expressions(each.operation, apply), *each[1:])]
 

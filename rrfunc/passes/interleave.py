@@ -6,7 +6,7 @@ from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import DataFlowTag
 from rrfunc.ir.graph import KernelGraph, Program, Statement
-from rrfunc.ir.operations import Assign, KeepOrder, LDSAccess, LoadGlobal, LoadTileDirect2LDS, Wait
+from rrfunc.ir.operations import Assign, LDSAccess, LoadGlobal, Wait
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.costs import MEMORY_LATENCY
 from rrfunc.passes.support.grid import rewrite_k_loops
@@ -95,7 +95,7 @@ class _Timeline:
         load_due, load_pace = 0.0, (fills_end - MEMORY_LATENCY - gap) / max(len(loads), 1)
         first_fill = (MEMORY_LATENCY + gap) * self._loads_first
         if prefetching and self._early:
-            self._out += [Statement(Wait(lds=True)), Statement(KeepOrder())]
+            self._out.append(Statement(Wait(lds=True)))
         while self._fills and not prefetching:
             self._place(self._fills.popleft())
         for number, multiply in enumerate(parts.multiplies):
@@ -105,7 +105,7 @@ class _Timeline:
                     fill_due = number * parts.multiply_cycles + gap
                 self._place(i)
             self._place(multiply)
-            now, count = (number + 1) * parts.multiply_cycles, len(self._out)
+            now = (number + 1) * parts.multiply_cycles
             self._live -= self._freed[number]
             if self._ahead:
                 self._place(self._ahead.pop(0))
@@ -125,11 +125,6 @@ class _Timeline:
             while self._early and may_read_on and max(read_due, early_start) < now and self._fits(self._early[0]):
                 read_due = max(read_due, early_start) + parts.read_cycles(self._early[0]) * pace
                 self._fetch(self._early)
-            if len(self._out) > count:
-                self._out.insert(count, Statement(KeepOrder()))
-                # A direct load is left free to trade places with a multiply, which fills its wait for M0.
-                if not isinstance(self._out[-1].operation, LoadTileDirect2LDS):
-                    self._out.append(Statement(KeepOrder()))
         for i in (*self._ahead, *loads, *self._fills, *self._early, *range(len(parts.body))):
             self._place(i)
         return tuple(self._out)

@@ -12,7 +12,7 @@ from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.chains import Chain, hardware
 from rrfunc.passes.support.grid import MOST_TILES, Grid
-from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, split_off_scalars
+from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, is_straight, split_off_loads, split_off_scalars
 from rrfunc.passes.support.tensors import output_view
 
 
@@ -42,6 +42,8 @@ def lower_linear(graph: KernelGraph) -> KernelGraph:
         return digits
 
     scalars, rest = split_off_scalars(graph)
+    if is_straight(graph, rest):
+        rest = sum(split_off_loads(rest), ())
     buffered = not str(schedule.store).endswith("Global")
     body = LaneLowering(editor, vector, position, buffered).lower(rest, range(vector))
     drop_tensor_level(editor)

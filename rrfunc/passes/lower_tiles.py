@@ -5,21 +5,20 @@ from functools import reduce
 from operator import mul
 
 from rrfunc.errors import GraphError
-from rrfunc.ir.dimensions import VGPR, MacroTileNumber
+from rrfunc.ir.dimensions import MacroTileNumber
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import Expr, Minimum, ceil_divide, literal
-from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, walk
-from rrfunc.ir.operations import Assign, KeepOrder
+from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
 from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.chains import Chain
 from rrfunc.passes.support.grid import ALONG_M, ALONG_N, BATCH, IN_MATRIX, MOST_TILES, Grid, set_coordinates
 from rrfunc.passes.support.k_loop import KLoop
-from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, split_off_scalars
+from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, is_straight, split_off_loads, split_off_scalars
 from rrfunc.passes.support.products import Product, needs_decoding, products
 from rrfunc.passes.support.results import Results, results_for
-from rrfunc.passes.support.tensors import LOADS, STORES, output_view, views
+from rrfunc.passes.support.tensors import STORES, output_view, views
 from rrfunc.passes.support.tiling import tiling_of
 
 
@@ -100,24 +99,16 @@ def _epilogue(
 
     lowering = LaneLowering(editor, slots, position, str(editor.graph.schedule.store).endswith("Buffer"))
     lowering.tiles = {tag: results.moved_tile(accumulator) for tag, accumulator in accumulators.items()}
-    if all(_is_independent(editor, each) for each in program):
-        loads = [each for each in program if isinstance(each.operation, LOADS)]
-        rest = [each for each in program if not isinstance(each.operation, LOADS)]
+    if is_straight(editor.graph, program):
+        loads, rest = split_off_loads(program)
         size = results.batch_slots(min(32, slots // 2) // max(len(loads), 1))
     else:
-        loads, rest, size = [], list(program), slots
+        loads, rest, size = (), program, slots
     batches = [range(first, first + size) for first in range(0, slots, size)]
     body = list(lowering.lower(loads, batches[0]))
     for batch, following in zip(batches, [*batches[1:], None], strict=True):
         body += lowering.lower(loads, following) if following else ()
         for tag, accumulator in accumulators.items():
             body += results.move(accumulator, lowering.tiles[tag], batch)
-        body += [*lowering.lower(rest, batch), statement(KeepOrder())]
+        body += lowering.lower(rest, batch)
     return body
-
-
-def _is_independent(editor: Editor, each: Statement) -> bool:
-    """Whether it can be done for one batch of elements after another."""
-    if isinstance(each.operation, Assign):
-        return not isinstance(editor.nodes[each.links["DEST"]], VGPR)
-    return isinstance(each.operation, LOADS + STORES)

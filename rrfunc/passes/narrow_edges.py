@@ -1,5 +1,6 @@
 """Handles the vectors that the end of a row cuts in two."""
 
+from collections.abc import Iterator
 from functools import cache
 
 from attrs import evolve
@@ -8,12 +9,14 @@ from rrfunc.ir.dimensions import ThreadTile, User, Wavefront
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import FALSE, ZERO, Coordinate, Equal, Expr, LessThan
 from rrfunc.ir.graph import KernelGraph, Program, Statement
-from rrfunc.ir.operations import Break, ConditionalOp, GlobalAccess, KeepOrder, LoadTileDirect2LDS
+from rrfunc.ir.operations import Break, ConditionalOp, GlobalAccess, LoadTileDirect2LDS
 from rrfunc.ir.polynomial import partition, polynomial_range, to_expr
 from rrfunc.ir.simplify import conjunction, is_uniform, simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.vectors import cutting_terms, in_vectors, parts_of, pieces, whole_vectors
+
+_LOADS_IN_FLIGHT = 48
 
 
 @declare_pass(needs=("split_accesses",), precedes=("add_barriers",), idempotent=True)
@@ -63,9 +66,7 @@ class _Narrower:
         )
         condition = conjunction(self._none_is_cut(*test) for test in tests)
         wide = tuple(self._whole(each) if self._cut(each) else each for each in middle)
-        # Left free, LLVM would issue all the narrow loads at once, each into a register of its own.
-        narrowed = ([*self._narrow(each), Statement(KeepOrder())] if self._cut(each) else [each] for each in middle)
-        narrow = tuple(new for statements in narrowed for new in statements)
+        narrow = tuple(self._narrowed(middle))
         chosen = narrow if condition is FALSE else [Statement(ConditionalOp(condition), body=wide, orelse=narrow)]
         return [*run[: cut[0]], *chosen, *run[cut[-1] + 1 :]]
 
@@ -85,12 +86,21 @@ class _Narrower:
     def _whole(self, each: Statement) -> Statement:
         return whole_vectors(each, self._editor.coordinate(each.links["ELEMENT"]))
 
-    def _narrow(self, each: Statement) -> list[Statement]:
-        copy = each.operation
-        if not isinstance(copy, LoadTileDirect2LDS):
-            return pieces(each, 1)
-        slots = tuple(range(len(copy.load.slots)))
-        tile = self._editor.add(ThreadTile(self._editor.node(each.links["USER"], User).dtype, len(slots)))
-        links = each.links.set("TILE", tile)
-        store = Statement(evolve(copy.store, slots=slots), links.discard("USER"))
-        return [*pieces(Statement(evolve(copy.load, slots=slots), links.discard("LDS")), 1), store]
+    def _narrowed(self, run: list[Statement]) -> Iterator[Statement]:
+        """A direct load goes through registers, and its store waits until a fair number of loads are on their way."""
+        stores: list[Statement] = []
+        for each in run:
+            copy = each.operation
+            is_cut_copy = isinstance(copy, LoadTileDirect2LDS) and self._cut(each)
+            if not is_cut_copy or sum(len(parts_of(store)[0].slots) for store in stores) >= _LOADS_IN_FLIGHT:
+                yield from stores
+                stores = []
+            if isinstance(copy, LoadTileDirect2LDS) and is_cut_copy:
+                slots = tuple(range(len(copy.load.slots)))
+                tile = self._editor.add(ThreadTile(self._editor.node(each.links["USER"], User).dtype, len(slots)))
+                links = each.links.set("TILE", tile)
+                stores.append(Statement(evolve(copy.store, slots=slots), links.discard("USER")))
+                yield from pieces(Statement(evolve(copy.load, slots=slots), links.discard("LDS")), 1)
+            else:
+                yield from pieces(each, 1) if self._cut(each) else [each]
+        yield from stores

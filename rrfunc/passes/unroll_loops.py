@@ -6,7 +6,7 @@ from rrfunc.ir.dimensions import ForLoop
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import ONE, ZERO, ceil_divide
 from rrfunc.ir.graph import KernelGraph, Statement, statement
-from rrfunc.ir.operations import Break, ForLoopOp, KeepOrder, LDSAccess, MatrixMultiply
+from rrfunc.ir.operations import Break, ForLoopOp, LDSAccess, MatrixMultiply
 from rrfunc.ir.reindex import Reindexer
 from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
@@ -36,7 +36,7 @@ def unroll_loops(graph: KernelGraph) -> KernelGraph:
                 body.append(statement(Break(simplify(operation.stop <= trip))))
             renamed = Reindexer(values={editor.coordinate(old): simplify(trip)})
             for each in loop.body:
-                if not isinstance(each.operation, MatrixMultiply | KeepOrder):  # These hold no expression.
+                if not isinstance(each.operation, MatrixMultiply):  # It holds no expression.
                     each = with_parts(renamed([each])[0], _in_known_buffer)
                 body.append(each)
         editor.remove([old])

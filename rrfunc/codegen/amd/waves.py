@@ -53,11 +53,6 @@ def _barrier(barrier: ops.Barrier, target: Amd, _: Statement, function: Function
     _order(target, function)
 
 
-@emit_operation.register(ops.KeepOrder, Amd)
-def _keep_order(_: ops.KeepOrder, __: Amd, ___: Statement, function: Function) -> None:
-    function.builder.call_void("llvm.amdgcn.sched.barrier", "i32 0")
-
-
 @emit_operation.register(ops.Exchange, Amd)
 def _exchange(exchange: ops.Exchange, target: Amd, statement: Statement, function: Function) -> None:
     builder, registers, tile = function.builder, function.registers, statement.links["TILE"]

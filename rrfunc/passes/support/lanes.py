@@ -17,6 +17,7 @@ from rrfunc.passes.support.chains import Chain
 from rrfunc.passes.support.stored_layouts import stored_axes
 from rrfunc.passes.support.tensors import LOADS, STORES, View, view_of
 
+_EARLY_LOADS = 8
 Position: TypeAlias = Callable[[Chain, int], Sequence[Sequence[int]]]
 """From a chain and its element number to the digits of the index along each axis of the output."""
 
@@ -34,6 +35,21 @@ def split_off_scalars(graph: KernelGraph) -> tuple[Program, Program]:
         else:
             rest.append(each)
     return tuple(scalars), tuple(rest)
+
+
+def is_straight(graph: KernelGraph, program: Program) -> bool:
+    """Whether it only loads, stores and computes elements, so that it can be done for some and then for others."""
+    return all(
+        isinstance(each.operation, LOADS + STORES)
+        or (isinstance(each.operation, Assign) and not isinstance(graph.coordinates.nodes[each.links["DEST"]], VGPR))
+        for each in program
+    )
+
+
+def split_off_loads(program: Program) -> tuple[Program, Program]:
+    """The first few loads of a straight program, to be issued together so that their latencies overlap, and the rest."""
+    places = set([i for i, each in enumerate(program) if isinstance(each.operation, LOADS)][:_EARLY_LOADS])
+    return tuple(program[i] for i in sorted(places)), tuple(each for i, each in enumerate(program) if i not in places)
 
 
 def drop_tensor_level(editor: Editor) -> None:
