@@ -31,6 +31,8 @@ class Command:
     types: PVector[ValueType] = field(eq=False)
 
     def __init__(self, operations: Iterable[Operation] = (), name: str = "kernel") -> None:
+        if not isinstance(operations, Iterable):
+            raise CommandError(f"a Command is made from a list of operations, not from {operations!r}")
         listed: list[Operation] = []
         types: list[ValueType] = []
         for operation in operations:

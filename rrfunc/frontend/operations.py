@@ -68,7 +68,7 @@ class View:
 class Execute:
     """One of `rrfunc.frontend.elements.FUNCTIONS`, on each element. `dtype` is the type that a conversion gives."""
 
-    function: str
+    function: str = field(converter=str)
     operands: tuple[int, ...] = field(converter=_as_tuple)
     dtype: DataType | None = field(default=None, converter=converters.optional(as_dtype))
 

@@ -36,8 +36,10 @@ def fits(value: int, dtype: DataType) -> bool:
 def constant(value: float, dtype: DataType | None = None) -> Operand:
     if not isinstance(value, int | float):
         raise CommandError(f"a constant must be a Python bool, int or float, not {value!r}")
+    if isinstance(value, int) and value.bit_length() > 1023:
+        raise CommandError(f"an integer of {value.bit_length()} bits is too large for any type")
     if dtype is None:
-        if isinstance(value, bool | float):
+        if isinstance(value, bool | float) or not -(1 << 63) <= value < 1 << 64:
             return Operand(literal(value, bool_ if isinstance(value, bool) else f64), weak=True)
         return Operand(constant(value, i64 if value < 1 << 63 else u64).expr, weak=True)
     if dtype.is_integer and not (isinstance(value, int) and fits(value, dtype)):

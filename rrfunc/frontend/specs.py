@@ -28,7 +28,7 @@ def whole_number(value: Any, what: str, low: int, high: int) -> int:
 
 def as_axis(value: Any, rank: int, what: str = "axis") -> int:
     """Negative axes count from the end."""
-    if value not in range(-rank, rank):
+    if isinstance(value, Iterable) or value not in range(-rank, rank):
         raise CommandError(f"{what} must be one of the {rank} axes, not {value!r}")
     return int(value) % rank
 

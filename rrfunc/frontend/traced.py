@@ -139,6 +139,9 @@ class Traced:
             )
         return self.recording.add(ops.View(self.tag, (*axes, *remaining)))
 
+    def __divmod__(self, other: object) -> tuple["Traced", "Traced"]:
+        return self // other, self % other
+
     def __matmul__(self, other: object) -> "Traced":
         return self.recording.add(ops.Product(self.tag, self.recording.adopt(other).tag))
 
@@ -181,7 +184,9 @@ class Traced:
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
 
     __bool__ = _refusal("steer if, while, and, or, not, min or max", "use rr.where, &, |, ~, rr.minimum or rr.maximum")
-    __int__ = __float__ = __index__ = _refusal("become a Python number", "use .astype and rrfunc's functions")
+    __int__ = __float__ = __index__ = __round__ = _refusal(
+        "become a Python number", "use .astype and rrfunc's functions"
+    )
     __array__ = _refusal("become a NumPy array", "use rrfunc's functions and operators")
     __iter__ = __len__ = _refusal("be iterated over or measured", "operate on it as a whole")
     __setitem__ = _refusal("be assigned to", "make a new value with rr.where")

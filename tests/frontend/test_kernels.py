@@ -35,6 +35,8 @@ ELEMENT_WISE = {
     "wrapping i64": (lambda x: ((x << 62) * 4 // 4, x * (1 << 62) > 0), integers(50, dtype=rr.i64)),
     "mixed types": (lambda x, y: x / y + x, integers(50, dtype=rr.i16), integers(50, dtype=rr.f16, seed=1) + 5),
     "powers": (lambda x: x**2 + x**3 + abs(x) ** 0.5 + (x * x + 1) ** -1, ROW),
+    "divmod": (lambda x: divmod(x, 2), ROW),
+    "integer past 64 bits": (lambda x: x * 10**30, ROW),
     "zeroth power": (lambda x: x**0, ROW),
     "view": (lambda x: x.view(np.uint32) >> 23, ROW),
     "clip and relu": (lambda x: rr.clip(x, -1, 2) + rr.relu(x), X),

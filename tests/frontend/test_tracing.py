@@ -92,6 +92,7 @@ def test_the_same_function_gives_the_same_command():
         (lambda x: x * float(x), "Python number"),
         (lambda x: x + np.ones(3), r"captured an array of shape \(3,\)"),
         (lambda x: np.ones((3, 3)) @ x, "captured an array"),
+        (lambda x: x * 10**400, "too large for any type"),
         (lambda x: x + "1", "not with str"),
         (lambda x: x + 1j, "not with complex"),
         (lambda x: x.sum(), "no .sum"),
