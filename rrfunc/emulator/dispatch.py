@@ -15,10 +15,11 @@ from rrfunc.emulator.memory import GlobalMemory, LocalMemory, Span, device_point
 from rrfunc.emulator.program import Program
 from rrfunc.emulator.registers import EXEC, MEMORY_BITS, NULL, SCALAR_ROWS, TTMP, Register
 from rrfunc.emulator.waves import Waves
-from rrfunc.errors import ArgumentError, LimitError
+from rrfunc.errors import ArgumentError, EmulatorError, LimitError
 
 _KERNARG_ADDRESS, _PACKET_ADDRESS = 0x7E00_0000_0000, 0x7E80_0000_0000
 _LARGEST_WORKGROUP = 1024
+_USER_REGISTERS = 16
 _BATCH_BYTES = 24 << 20
 """Enough waves to hide NumPy's cost per call, and few enough to stay near the processor's caches."""
 
@@ -193,7 +194,7 @@ class Dispatch:
             system = {"workgroup_id_x": x, "workgroup_id_y": y, "workgroup_id_z": z, "workgroup_info": 0}
             system["private_segment_wavefront_offset"] = 0
             given = [v for name, v in system.items() if directives.get(f"system_sgpr_{name}", name[-2:] == "_x")]
-            scalars |= dict(enumerate(given, start=directives.get("user_sgpr_count", len(scalars))))
+            scalars |= dict(enumerate(given, start=directives.get("user_sgpr_count", len(scalars)) % 32))
         scalars |= {EXEC: exists & 0xFFFFFFFF, EXEC + 1: exists >> 32, NULL: 0}
         return {Register(False, row): value for row, value in scalars.items()} | {Register(True, 0): local_ids}
 
@@ -210,6 +211,8 @@ class Dispatch:
         }
         words = [word for name, group in groups.items() if directives.get(f"user_sgpr_{name}") for word in group]
         first, count = (directives.get(f"user_sgpr_kernarg_preload_{name}", 0) for name in ("offset", "length"))
+        if len(words) + count > _USER_REGISTERS or 4 * (first + count) > len(self.kernarg):
+            raise EmulatorError(f"the listing preloads {count} dwords from dword {first}, more than there can be")
         return words + list(struct.unpack_from(f"<{count}I", self.kernarg, 4 * first))
 
 

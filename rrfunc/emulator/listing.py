@@ -20,6 +20,7 @@ _METADATA = re.compile(r"^\s*\.amdgpu_metadata\s*$(.*?)^\s*\.end_amdgpu_metadata
 _TARGET = re.compile(r'^\s*\.amdgcn_target\s+".*?-(gfx\w+)', re.M)
 _FAR_LABEL = re.compile(r"\(([\w.$]+)-\.Lpost_getpc\d+\)\S+")
 _RELOCATION = re.compile(r"([\w.$]+)@rel32@(lo|hi)\+(\d+)")
+_LARGEST_SIZE = 1 << 22
 _DATA_WIDTHS = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 _ENDS_BLOCK = ("s_branch", "s_cbranch", "s_setpc", "s_endpgm", "s_trap", "s_barrier")
 
@@ -86,6 +87,12 @@ def parse(assembly: str) -> Listing:
     return Listing(target[1], reader.blocks(), reader.directives, metadata, parameters, bytes(reader.data))
 
 
+def _size(text: str) -> int:
+    if not 0 <= int(text) <= _LARGEST_SIZE:
+        raise ValueError(f"{text} is not from 0 to {_LARGEST_SIZE}")
+    return int(text)
+
+
 def _read_metadata(text: str) -> tuple[Mapping[str, Any], tuple[Parameter, ...]]:
     try:
         kernels = yaml.load(text, yaml.CBaseLoader)["amdhsa.kernels"]
@@ -93,10 +100,12 @@ def _read_metadata(text: str) -> tuple[Mapping[str, Any], tuple[Parameter, ...]]
             raise EmulatorError(f"the listing holds {len(kernels)} kernels; give one with exactly one")
         (kernel,) = kernels
         for key, value in kernel.items():
-            if key.endswith(("_count", "_fixed_size", "_segment_size", "_flat_workgroup_size")):
-                int(value)
+            if key.endswith(("_count", "_fixed_size", "_segment_size", "_flat_workgroup_size", "wavefront_size")):
+                _size(value)
+        for value in kernel.get(".reqd_workgroup_size", ()):
+            _size(value)
         arguments = kernel.get(".args", ())
-        return kernel, tuple(Parameter(a[".value_kind"], int(a[".offset"]), int(a[".size"])) for a in arguments)
+        return kernel, tuple(Parameter(a[".value_kind"], _size(a[".offset"]), _size(a[".size"])) for a in arguments)
     except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise EmulatorError(f"the listing's .amdgpu_metadata is damaged: {error}") from None
 
@@ -140,7 +149,7 @@ class _Reader:
         if name in (".text", ".section"):
             self.section = argument.strip('"') or name
         elif name.startswith(".amdhsa_") and argument.isdigit():
-            self.directives[name.removeprefix(".amdhsa_")] = int(argument)
+            self.directives[name.removeprefix(".amdhsa_")] = _size(argument)
         elif not self.section.startswith(".rodata"):
             return
         elif width := _DATA_WIDTHS.get(name):
@@ -148,7 +157,7 @@ class _Reader:
                 self.data += (int(item, 0) % 256**width).to_bytes(width, "little")
         elif name == ".zero":
             count, _, fill = argument.partition(",")
-            self.data += bytes([int(fill or 0)]) * int(count)
+            self.data += bytes([int(fill or 0)]) * _size(count)
         elif name in (".ascii", ".asciz"):
             self.data += argument[1 : argument.rindex('"')].encode().decode("unicode_escape").encode("latin-1")
             self.data += b"\0" * (name == ".asciz")

@@ -256,6 +256,12 @@ def test_atomics_of_many_lanes_on_few_addresses(arch, operation, kind, combine):
         ("ds_read_b64 v1, v2", "v1 should be 2 registers"),
         ("v_mov_b32 v1, 0xZ", "operands cannot be read"),
         ("buffer_load_dwordx4 v1, s[8:11], 0 offen lds", "gfx942 cannot load 16 bytes"),
+        ("s_xor_b32 s7, s16, v0", "takes no vector register"),
+        ("v_add_u32 s7, v1, v0", "s7 should be a vector register"),
+        ("ds_read_b32 v1, s2", "s2 should be a vector register"),
+        ("ds_read_b32 v1, v2 offset:99999999999999999999", "out of range"),
+        ("s_nop s0", "operands cannot be read"),
+        (".amdhsa_user_sgpr_count 99999999999", "is not from 0 to"),
         ("s_branch nowhere", "jumps to no label"),
     ],
 )

@@ -28,6 +28,7 @@ def _per_lane(waves: Waves, addresses: Array, size: int) -> Access:
 
 
 def lds_locator(operands: Operands, address: str, size: int, pair_stride: int) -> Locator:
+    operands.register(address, 1, is_vector=True)
     base = _term(operands, address)
     if pair_stride:
         offsets = np.array([operands.number("offset0"), operands.number("offset1")]) * size * pair_stride
@@ -61,7 +62,7 @@ class BufferLocator:
         if operands.flag("offen") == (vector == "off"):
             raise Unknown("a buffer's vector offset goes with the offen modifier")
         self.lanes, self.soffset = _term(operands, vector), _term(operands, scalar)
-        self.descriptor = operands.words(descriptor, 4)
+        self.descriptor = operands.words(descriptor, 4, is_vector=False)
         self.size, self.offset, self.gpu = size, offset, operands.gpu
 
     def is_scratch(self, waves: Waves) -> bool:

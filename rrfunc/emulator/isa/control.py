@@ -59,6 +59,8 @@ def decode_control(operands: Operands) -> Action | None:
         return _ACTIONS[opcode]
     elif not (_HINTS.fullmatch(opcode) or _FLOW.fullmatch(opcode) or "MSG_DEALLOC_VGPRS" in operands.rest):
         return None
+    if opcode in ("s_nop", "s_setprio") and not 0 <= int(operands.rest, 0) < 2**16:
+        raise Unknown(f"unknown operand {operands.rest}")
     operands.modifiers.clear()
     waits = tuple(operands.waits.items())
 

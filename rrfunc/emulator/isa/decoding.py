@@ -12,7 +12,7 @@ from rrfunc.emulator.isa.matrix import decode_matrix
 from rrfunc.emulator.isa.operands import Action, MatrixCost, Operands, Reader, Traffic, Unknown
 from rrfunc.emulator.isa.transfers import decode_transfer
 from rrfunc.emulator.listing import Statement
-from rrfunc.emulator.registers import EXEC_BITS, members
+from rrfunc.emulator.registers import EXEC_BITS, MEMORY_BITS, VECTOR_BIT, members
 from rrfunc.emulator.waves import Waves
 
 _FAMILIES = (decode_matrix, decode_arithmetic, decode_transfer, decode_lane_move, decode_control)
@@ -52,6 +52,7 @@ def decode(text: str, gpu: Gpu, saturates: bool = False) -> Instruction:
         raise Unknown(f"unknown opcode {operands.opcode} for {gpu.name}")
     if operands.modifiers:
         raise Unknown(f"unknown modifier {', '.join(operands.modifiers)}")
+    _check_register_files(operands)
     condition = branch_condition(operands)
     return Instruction(
         _refreshing(run) if operands.defines & EXEC_BITS else run,
@@ -66,6 +67,15 @@ def decode(text: str, gpu: Gpu, saturates: bool = False) -> Instruction:
         operands.compared,
         operands.runs_on_twin,
     )
+
+
+def _check_register_files(operands: Operands) -> None:
+    opcode = operands.opcode
+    if opcode.startswith(("s_", "v_s_")):
+        if (operands.uses | operands.defines) >> VECTOR_BIT:
+            raise Unknown("it takes no vector register")
+    elif operands.defines & ~MEMORY_BITS and not opcode.startswith("v_cmp"):
+        operands.register(operands.items[0], is_vector=not opcode.startswith("v_read"))
 
 
 def decode_for_both_modes(text: str, gpu: Gpu) -> Instruction:

@@ -9,7 +9,7 @@ import numpy as np
 from rrfunc.emulator.bits import Array, lanes_to_mask, mask_to_lanes, unsigned
 from rrfunc.emulator.hardware import Gpu
 from rrfunc.emulator.memory import Access
-from rrfunc.emulator.registers import EXEC_BITS, NULL, Register, register_named
+from rrfunc.emulator.registers import EXEC_BITS, Register, register_named
 from rrfunc.emulator.waves import Waves
 
 Reader: TypeAlias = Callable[[Waves], Array]
@@ -82,7 +82,10 @@ class Operands:
         return self.modifiers.pop(name, None) is not None
 
     def number(self, name: str, default: int = 0) -> int:
-        return int(self.modifiers.pop(name, str(default)), 0)
+        value = int(self.modifiers.pop(name, str(default)), 0)
+        if abs(value) >= 2**24:
+            raise Unknown(f"modifier {name}:{value} is out of range")
+        return value
 
     def switches(self, name: str, default: int = 0) -> list[int]:
         """A modifier such as op_sel:[0,1], filled up to four entries."""
@@ -93,7 +96,7 @@ class Operands:
         register = register_named(text)
         if register is None:
             raise Unknown(f"unknown operand {text}")
-        if length not in (None, register.length) and text != "null":
+        if length not in (None, register.length):
             raise Unknown(f"operand {text} should be {length} registers")
         if is_vector not in (None, register.is_vector):
             raise Unknown(f"operand {text} should be a {'vector' if is_vector else 'scalar'} register")
@@ -102,6 +105,8 @@ class Operands:
     def source(self, text: str, kind: str, part: int = 0, negate: bool = False) -> Reader:
         """Reads a value of this kind. `part` counts values of its width from the register's low end."""
         if kind == "mask":
+            if text[0].isalpha():
+                self.register(text, is_vector=False)
             read_mask = self.source(text, f"u{self.gpu.lanes}")
             return lambda waves: mask_to_lanes(read_mask(waves))
         if kind == "words":
@@ -123,8 +128,8 @@ class Operands:
             value = np.full((1, 1), constant_bits(text, dtype) >> width * part & (1 << width) - 1, narrow)
             return lambda waves: value
         register = self.register(text, 2 if width == 64 else None)
-        shift = width * part if register.half is None or width == 8 else 16 * register.half
-        shift += 16 * (register.half or 0) * (width == 8)
+        # A name such as v1.h repeats what op_sel says of a half, but a byte is counted from that half.
+        shift = 16 * (register.half or 0) + width * part * (register.half is None or width == 8)
         register = Register(register.is_vector, register.row + shift // 32, -(-width // 32))
         self.uses |= register.bits
         row, shift = register.row, shift % 32
@@ -137,9 +142,9 @@ class Operands:
             return lambda waves: waves.vectors[row]
         return lambda waves: waves.scalars[row]
 
-    def words(self, text: str, length: int | None = None) -> Reader:
+    def words(self, text: str, length: int | None = None, is_vector: bool = True) -> Reader:
         """Reads all of an operand's registers, as [register, wave, lane]."""
-        register = self.register(text, length)
+        register = self.register(text, length, is_vector)
         self.uses |= register.bits
         rows = slice(register.row, register.row + register.length)
         return lambda waves: (waves.vectors if register.is_vector else waves.scalars)[rows]
@@ -165,12 +170,13 @@ class Operands:
         if kind == "words":
             return self.words_destination(text)
         if kind == "mask":
+            self.register(text, is_vector=False)
             write_mask = self.destination(text, f"u{self.gpu.lanes}")
             return lambda waves, lanes: write_mask(waves, lanes_to_mask(waves.active_lanes() & lanes))
+        if text == "null":
+            return lambda waves, value: None
         dtype = KINDS[kind]
         register = self.register(text, 2 if dtype.itemsize == 8 else 1)
-        if not register.is_vector and register.row == NULL:
-            return lambda waves, value: None
         write = self.words_destination(text)
         if dtype.itemsize == 4:
             return lambda waves, value: write(waves, value.astype(dtype, copy=False).view(np.uint32))
