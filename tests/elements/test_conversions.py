@@ -74,6 +74,13 @@ def test_narrowing_a_vector_that_llvm_finds_constant():
     check("gfx950", [Convert(Convert(x ^ x, t.f32) + 2, t.f16)], {x: samples(t.u8, 64)})
 
 
+@pytest.mark.parametrize("target", ["gfx1201", "gfx1250"])
+@pytest.mark.parametrize("dtype", [t.f16, t.bf16, t.fp8], ids=str)
+def test_narrowing_with_more_than_128_registers_live(target, dtype):
+    x = DataFlowTag(1, t.f32)
+    assert "v200" in listing(target, [Convert(x, dtype), x + 1], [x], 256).replace("v[200", "v200")
+
+
 def test_long_integers_round_once():
     x = DataFlowTag(1, t.i64)
     values = np.array([sign * ((1 << 60) + (1 << 52) + extra) for sign in (1, -1) for extra in (-1, 0, 1)])

@@ -12,6 +12,7 @@ from rrfunc.ir.expressions import Expr, Literal, literal
 from rrfunc.numerics.dtypes import DataType, bf6, bf8, bf16, f16, f32, fp4, fp6, fp8, i8, u8
 from rrfunc.targets import Amd
 
+_ROUNDING_PAIRS = ("gfx950", "gfx1250")
 _OCP_TYPES = (fp8, bf8, fp6, bf6, fp4)
 
 
@@ -32,7 +33,13 @@ def _conversion(expr: e.Convert, target: Amd, width: int) -> Expr:
     if expr.operand.dtype is f32 and expr.dtype in target.fp8_types:
         return _encoded(expr.operand, expr.dtype)
     simpler = _decoded(expr.operand, expr.dtype, target, width) or conversion(expr)
-    return Round(expr.operand, expr.dtype) if simpler is expr and expr.dtype in (f16, bf16) else simpler
+    if simpler is not expr or expr.dtype not in (f16, bf16):
+        return simpler
+    if expr.dtype is bf16 or (width > 1 and target.name in _ROUNDING_PAIRS):
+        return Round(expr.operand, expr.dtype)
+    # LLVM would fuse the caller's product into a lone conversion, and lose the sign of zero. It fuses this one,
+    # which changes nothing, and so converts and packs in one instruction.
+    return Round(_kept_product(expr.operand, literal(1, f32)), f16)
 
 
 @expand.register(e.Multiply, Amd)
@@ -42,14 +49,14 @@ def _dequantization(expr: e.Multiply, target: Amd, width: int) -> Expr:
     match expr.lhs:
         case e.Convert(codes, dtype) if dtype is f32 and _goes_through_f16(codes.dtype, target):
             if halves := _decoded(codes, f16, target, width):
-                return _mixed_product(halves, expr.rhs)
+                return _kept_product(halves, expr.rhs)
     return expr
 
 
-def _mixed_product(half: Expr, factor: Expr) -> Expr:
-    """One instruction widens an f16 and multiplies it, but LLVM uses it only for a lone fma that it cannot reduce."""
+def _kept_product(x: Expr, factor: Expr) -> Expr:
+    """One instruction multiplies and converts from or to f16, but LLVM uses it only for an fma that stays one."""
     factor = p.Opaque(factor) if isinstance(factor, Literal) else factor
-    return _LoneMultiplyAdd(e.Convert(half, f32), factor, p.Opaque(literal(-0.0, f32)))
+    return _LoneMultiplyAdd(converted(x, f32), factor, p.Opaque(literal(-0.0, f32)))
 
 
 def _goes_through_f16(source: DataType, target: Amd) -> bool:
@@ -99,7 +106,7 @@ def _decoded(x: Expr, dtype: DataType, target: Amd, width: int) -> Expr | None:
         halves, gain = Offset(codes, f16) + -(OFFSET + 128 * source.is_signed), 1.0
     else:
         halves, gain = Spread(codes, f16), 2.0 ** (f16.bias - source.bias)
-    return times(halves, gain) if dtype is f16 else _mixed_product(halves, literal(gain, f32))
+    return times(halves, gain) if dtype is f16 else _kept_product(halves, literal(gain, f32))
 
 
 @expand.register(p.Narrow, Amd)

@@ -11,7 +11,6 @@ from rrfunc.targets import Amd
 
 _FP4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 OFFSET = 1024
-_ROUNDING_PAIRS = ("gfx950", "gfx1250")
 _ZERO_BYTE = 0x0C
 
 
@@ -164,11 +163,8 @@ def _exact_halves(_: Narrow, __: Amd, builder: Builder, values: Value) -> Value:
 
 
 @emit.register(Round, Amd)
-def _rounded(expr: Round, target: Amd, builder: Builder, values: Value) -> Value:
-    """LLVM converts two at once only if it is given just two. It would fuse a product into a plain conversion of
-    one f16, and lose the sign of zero."""
-    if expr.dtype is f16 and (values.width == 1 or target.name not in _ROUNDING_PAIRS):
-        return builder.call("llvm.fptrunc.round", "half", values.width, values, 'metadata !"round.tonearest"')
+def _rounded(expr: Round, _: Amd, builder: Builder, values: Value) -> Value:
+    """LLVM converts two at once only if it is given just two."""
     element = "half" if expr.dtype is f16 else "bfloat"
     parts = [builder.cast("fptrunc", builder.vector(pair), element) for pair in _pairs(builder, values)]
     return _elements(builder, parts, element_type(expr.dtype), values.width)
