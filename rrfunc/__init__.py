@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         LimitError,
         ScheduleError,
         TargetError,
+        UnsupportedError,
     )
     from rrfunc.frontend import Command, Scalar, ScaledTensor, Tensor, trace, translate
     from rrfunc.frontend import operations as ops
@@ -104,7 +105,7 @@ _SUBMODULES = {"emulator": "emulator", "ir": "ir", "ops": "frontend.operations",
 _NAMES = {
     "errors": (
         "ArgumentError CommandError DeviceError EmulatorError Error FormatError GraphError InterpreterError"
-        " LimitError ScheduleError TargetError"
+        " LimitError ScheduleError TargetError UnsupportedError"
     ),
     "frontend": "Command Scalar ScaledTensor Tensor trace translate",
     "frontend.functions": (
