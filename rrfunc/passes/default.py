@@ -17,6 +17,7 @@ from rrfunc.passes.lower_linear import lower_linear
 from rrfunc.passes.lower_tiles import lower_tiles
 from rrfunc.passes.map_workgroups import map_workgroups
 from rrfunc.passes.mask_edges import mask_edges
+from rrfunc.passes.merge_scale_loads import merge_scale_loads
 from rrfunc.passes.narrow_edges import narrow_edges
 from rrfunc.passes.pipeline import Pipeline
 from rrfunc.passes.remap_xcc import remap_xcc
@@ -49,6 +50,7 @@ def default_pipeline() -> Pipeline:
             add_prefetch,
             interleave,
             unroll_loops,
+            merge_scale_loads,
             narrow_edges,
             allocate_lds,
             add_barriers,

@@ -21,7 +21,7 @@ _LOADS_IN_FLIGHT = 48
 
 @declare_pass(needs=("split_accesses",), precedes=("add_barriers",), idempotent=True)
 def narrow_edges(graph: KernelGraph) -> KernelGraph:
-    """accesses   ->   if no vector of this workgroup is cut: accesses, else: the same, an element at a time
+    """accesses   ->   if no vector of this workgroup is cut: accesses, else: the same, in smaller pieces
 
     Afterwards each mask holds for the whole of its access or for none of it.
     """
@@ -100,7 +100,15 @@ class _Narrower:
                 tile = self._editor.add(ThreadTile(self._editor.node(each.links["USER"], User).dtype, len(slots)))
                 links = each.links.set("TILE", tile)
                 stores.append(Statement(evolve(copy.store, slots=slots), links.discard("USER")))
-                yield from pieces(Statement(evolve(copy.load, slots=slots), links.discard("LDS")), 1)
+                yield from self._uncut_pieces(Statement(evolve(copy.load, slots=slots), links.discard("LDS")))
             else:
-                yield from pieces(each, 1) if self._cut(each) else [each]
+                yield from self._uncut_pieces(each) if self._cut(each) else [each]
         yield from stores
+
+    def _uncut_pieces(self, each: Statement) -> list[Statement]:
+        """The widest that the known divisors of the sizes allow."""
+        (access,), element = parts_of(each), self._editor.coordinate(each.links["ELEMENT"])
+        bits, width = self._editor.node(each.links["USER"], User).bits, len(access.slots) // 2
+        while width > 1 and (bits == 6 or self._cutting_terms(access.mask, element, width)):
+            width //= 2
+        return pieces(each, width)

@@ -17,7 +17,7 @@ from rrfunc.passes.support.grid import rewrite_k_loops
 from rrfunc.passes.support.scale_tiles import UNIT, is_preswizzled
 from rrfunc.targets import SCALE_BLOCK, Instruction
 
-_SWAPS = {
+SWAPS = {
     (64, 16): ((16, 0, 1), (16, 2, 3), (32, 0, 2), (32, 1, 3)),
     (32, 16): ((16, 0, 1), (16, 2, 3), (32, 0, 2), (32, 1, 3)),
     (64, 32): ((32, 0, 1), (32, 2, 3)),
@@ -87,9 +87,7 @@ def _swizzle(
     exchanged = editor.add(evolve(tile, operand=""))
     editor.add(DataFlow((loaded,), (exchanged,)))
     exchanges = [
-        statement(
-            Exchange(tuple(range(slot, slot + 4)), slot, _SWAPS[rows, instruction.m]), TILE=loaded, DEST=exchanged
-        )
+        statement(Exchange(tuple(range(slot, slot + 4)), slot, SWAPS[rows, instruction.m]), TILE=loaded, DEST=exchanged)
         for slot in range(0, tile.slots, 4)
     ]
     return exchanges, exchanged, new_slot

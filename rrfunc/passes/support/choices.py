@@ -5,7 +5,7 @@ from itertools import product as combinations
 from math import lcm, prod
 from typing import Any, NamedTuple
 
-from attrs import asdict
+from attrs import asdict, evolve
 
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.expressions import Expr, Literal
@@ -14,7 +14,7 @@ from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.support.budget import wave_registers
 from rrfunc.passes.support.costs import Source, Trip, launch_cycles, sources, trip_of
 from rrfunc.passes.support.products import Product, instruction_for, instructions_for
-from rrfunc.passes.support.scale_tiles import swizzle_tile
+from rrfunc.passes.support.scale_tiles import swizzle_tile, trips_spanned
 from rrfunc.passes.support.tensors import output_view
 from rrfunc.targets import Instruction
 
@@ -254,7 +254,6 @@ class Chooser:
             "prefetch": prefetch,
             "prefetch_scale": prefetch,
             "interleave": True,
-            "unroll": choice.stages,
             "store": "VGPRToGlobalMemoryWithBuffer",
             **{
                 f"pad_{each.name}": self._pad(each, choice.tile) for each in self._sources[0] if each.name in ("a", "b")
@@ -267,7 +266,9 @@ class Chooser:
         }
         fixed = asdict(given, recurse=False, filter=lambda _, value: value is not None)
         chosen |= paths | self._scale_fields(choice) | fixed
-        return Schedule(**chosen)
+        schedule = Schedule(**chosen)
+        spans = (trips_spanned(schedule, name) for name in ("scale_a", "scale_b"))
+        return evolve(schedule, unroll=given.unroll or lcm(choice.stages, *spans))
 
 
 def _size(size: Expr, default: int) -> int:

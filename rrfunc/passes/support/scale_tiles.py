@@ -2,6 +2,7 @@
 
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.expressions import ONE
+from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.layouts import Layout
 from rrfunc.passes.support.costs import Source
 from rrfunc.targets import SCALE_BLOCK, Instruction, Target
@@ -48,3 +49,11 @@ def swizzle_tile(
         else:
             return height, width
     raise ScheduleError(f"{name} cannot be swizzled: {reason}; change the tile, the waves or the swizzle tile")
+
+
+def trips_spanned(schedule: Schedule, name: str) -> int:
+    """How many trips' worth of an operand's scales one load takes. Those that go through LDS go a trip at a time."""
+    tile = getattr(schedule, name.replace("scale", "swizzle_tile"), None) if name.startswith("scale") else None
+    if not schedule.swizzle_scale or not tile or not schedule.tile or "ToLDS" in str(getattr(schedule, f"load_{name}")):
+        return 1
+    return max(tile[1] * SCALE_BLOCK // schedule.tile[2], 1)
