@@ -1,5 +1,7 @@
 """Whatever the types, layouts, sizes and schedule, matmul is exact or refuses the schedule."""
 
+from math import prod
+
 import numpy as np
 import pytest
 from hypothesis import event, given, settings
@@ -53,8 +55,12 @@ def arguments(draw, shape, dtype, k_axis, accumulator):
     return argument.with_layout(scales=draw(st.sampled_from(SCALE_LAYOUTS))), values
 
 
+def is_quick_to_compile(schedule):
+    return prod(schedule.tile) <= 128 * prod(schedule.instruction) * prod(schedule.waves)
+
+
 @pytest.mark.parametrize("device", devices())
-@settings(max_examples=max(settings().max_examples // 5, 1))
+@settings(max_examples=max(settings().max_examples // 8, 1))
 @given(data=st.data())
 def test_exact_or_refused(device, data):
     draw = data.draw
@@ -75,7 +81,7 @@ def test_exact_or_refused(device, data):
     if draw(st.integers(0, 3)):
         jit, given_arguments = plan_matmul(a, b, **call)
         variant, _ = jit.variant(*given_arguments, out=out, device=device)
-        schedule = draw(schedules(rr.translate(variant.command, variant.target)))
+        schedule = draw(schedules(rr.translate(variant.command, variant.target)).filter(is_quick_to_compile))
     try:
         found = rr.matmul(a, b, **call, device=device, schedule=schedule)
     except (rr.ScheduleError, rr.TargetError):

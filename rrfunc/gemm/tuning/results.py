@@ -47,7 +47,8 @@ def _stored(view: "View", useful_bits: int) -> str:
     order = (
         view.user.layout.name if view.user.layout else {-1: "rows", -2: "columns"}.get(view.fast_axis or 0, "strided")
     )
-    return f"{view.user.dtype}[{order}, align {min(view.aligned_bits, useful_bits) // 8}{', large' * view.user.large}]"
+    align = min(view.aligned_bits(view.fast_axis), useful_bits) // 8
+    return f"{view.user.dtype}[{order}, align {align}{', large' * view.user.large}]"
 
 
 def _folder(target: str) -> Path:
