@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from rrfunc.codegen.builder import Value, element_type
-from rrfunc.codegen.function import Function, emit_operation, pin_accumulator, wave_value
+from rrfunc.codegen.function import Function, before_break, emit_operation, pin_accumulator, wave_value
 from rrfunc.codegen.indices import signed_bits
 from rrfunc.errors import GraphError
 from rrfunc.ir import operations as ops
@@ -161,7 +161,7 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, _: Target, statement: Statement, 
             stays = builder.fresh("stay")
             condition = function.index(each.operation.condition, 1)
             exits.append(merge.values())
-            builder.do('fence syncscope("singlethread") seq_cst')  # Or LLVM moves prefetches down past the branch.
+            before_break(function.graph.target, function)
             builder.do(f"br {condition}, label %{after}, label %{stays}")
             builder.begin(stays)
         else:

@@ -28,6 +28,9 @@ wave_value = Visitor[Value]("wave_value")
 pin_accumulator = Visitor[None]("pin_accumulator")
 """(target, tile, slots, function): holds the slots where multiplies keep them, when anything else sets or reads them"""
 pin_accumulator.register(Target)(lambda *_: None)
+before_break = Visitor[None]("before_break")
+"""(target, function)"""
+before_break.register(Target)(lambda *_: None)
 module_text = Visitor[str]("module_text")
 """(target, function) -> the whole module"""
 
@@ -45,6 +48,10 @@ class Function:
         self.uses = Uses(graph)
         self.last_private_access: type | None = None
         self.coordinates: dict[int, Value] = {}
+        self.extensions: dict[Any, Any] = {}
+        """The state of a target's own rules."""
+        self.manifest_fields: dict[str, Any] = {}
+        """Those of the `Manifest` that these rules set."""
         self.arguments: dict[str | Expr, tuple[KernelArgument, Value]] = {}
         buffers = [node for node in graph.coordinates.nodes.values() if isinstance(node, LDS)]
         self.lds_bytes = max((n.offset + n.size * n.buffers for n in buffers if n.offset is not None), default=0)

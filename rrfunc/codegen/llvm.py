@@ -8,7 +8,7 @@ from typing import Any
 
 from rrfunc.codegen.linker import link
 from rrfunc.errors import GraphError
-from rrfunc.targets import Target, as_target
+from rrfunc.targets import Nvidia, Target, as_target
 
 OPTIONS = (
     # Without this, each accumulator is carried round the loop element by element, through copies.
@@ -40,6 +40,9 @@ def _binding() -> Any:
 
 @cache
 def _machine(target: Target) -> Any:
+    if isinstance(target, Nvidia):
+        nvptx = _binding().Target.from_triple("nvptx64-nvidia-cuda")
+        return nvptx.create_target_machine(cpu=target.name, features="+ptx83", opt=1)
     triple = _binding().Target.from_triple("amdgcn-amd-amdhsa")
     return triple.create_target_machine(cpu=target.name, opt=3, reloc="pic", codemodel="small")
 
@@ -77,6 +80,9 @@ def relocatable(llvm_ir: str, target: Target | str) -> bytes:
 
 
 def code_object(llvm_ir: str, target: Target | str) -> bytes:
+    """For NVIDIA it is PTX, which the driver assembles."""
+    if isinstance(as_target(target), Nvidia):
+        return assembly(llvm_ir, target).encode()
     return link(relocatable(llvm_ir, target))
 
 

@@ -3,6 +3,7 @@
 from attrs import frozen
 
 from rrfunc.ir.expressions import Expr
+from rrfunc.ir.hopper import TensorMap
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Assumption, Parameter
 from rrfunc.numerics.dtypes import DataType
@@ -34,3 +35,10 @@ class Manifest:
     grid: tuple[Expr, ...]
     workgroup_size: int
     lds_bytes: int
+    tensor_maps: tuple[TensorMap, ...] = ()
+    """The driver passes these after `arguments`, among whose sources are all their sizes and strides."""
+    launches: tuple[tuple[str, Expr, int], ...] = ()
+    """If there are several, in order: the symbol, the workgroups (the source of an argument) and their size.
+
+    The one with the kernel's own `symbol` takes `grid` and `lds_bytes`.
+    """

@@ -3,13 +3,15 @@
 import re
 from typing import NamedTuple
 
-from rrfunc.codegen import amd, control
+from attrs import evolve
+
+from rrfunc.codegen import amd, control, nvidia
 from rrfunc.codegen.function import Function, module_text
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.errors import GraphError, ScheduleError
 from rrfunc.ir.graph import KernelGraph
 
-__all__ = ["NEEDED_PASSES", "Module", "amd", "control", "generate"]
+__all__ = ["NEEDED_PASSES", "Module", "amd", "control", "generate", "nvidia"]
 
 NEEDED_PASSES = (
     *("complete_schedule", "lower_tiles", "lower_linear", "mask_edges", "split_accesses", "narrow_edges"),
@@ -30,6 +32,7 @@ def generate(graph: KernelGraph) -> Module:
     if function.lds_bytes > graph.target.lds_bytes:
         raise ScheduleError(f"the kernel needs {function.lds_bytes} bytes of LDS, of {graph.target.lds_bytes}")
     function.emit(graph.program)
+    text = module_text(graph.target, function)
     manifest = Manifest(
         name=graph.name,
         symbol=function.symbol,
@@ -42,4 +45,4 @@ def generate(graph: KernelGraph) -> Module:
         workgroup_size=graph.workgroup_size,
         lds_bytes=function.lds_bytes,
     )
-    return Module(module_text(graph.target, function), manifest)
+    return Module(text, evolve(manifest, **function.manifest_fields))

@@ -21,7 +21,7 @@ class Arena:
             (offset + buffers[tag].size * buffers[tag].buffers for tag, offset in self.offsets.items()), default=0
         )
         for tag in sorted(buffers.keys() - self.offsets.keys()):
-            self.offsets[tag] = end + -end % 8
+            self.offsets[tag] = end + -end % (1024 if buffers[tag].asynchronous else 8)
             end = self.offsets[tag] + buffers[tag].size * buffers[tag].buffers
         self.cell_bits = gcd(64, *(lds.dtype.bits for lds in buffers.values()))
         self.cells = -(-end * 8 // self.cell_bits)

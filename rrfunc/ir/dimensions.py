@@ -31,6 +31,7 @@ class LDS(Dimension):
     """`buffers` buffers of `size` bytes in workgroup memory. Its index is the offset in one buffer, in bits.
 
     If it is `private`, no two waves touch the same part. `offset` is its place in the arena, once allocated.
+    An `asynchronous` one is in a copy engine's hands: it shares its space with none, and starts on a multiple of 1024.
     """
 
     dtype: DataType
@@ -38,6 +39,7 @@ class LDS(Dimension):
     buffers: int = 1
     private: bool = False
     offset: int | None = None
+    asynchronous: bool = False
 
 
 @frozen

@@ -21,12 +21,12 @@ class Effects(NamedTuple):
     writes: tuple[Place, ...] = ()
 
 
-_effects = Visitor[Effects]("effects")
+effects_of = Visitor[Effects]("effects")
 
 
 def effects(statement: Statement) -> Effects:
     """Of the statement itself, not of those that it contains."""
-    return _effects(statement.operation, statement.links)
+    return effects_of(statement.operation, statement.links)
 
 
 @lru_cache(maxsize=8)
@@ -54,58 +54,58 @@ def _buffer(access: ops.LDSAccess, links: Links) -> Place:
     return links["LDS"], (access.buffer.value,) if isinstance(access.buffer, Literal) else None
 
 
-@_effects.register(ops.Operation)
+@effects_of.register(ops.Operation)
 def _control(operation: ops.Operation, _: Links) -> Effects:
     return Effects(_values_read(expressions_in(operation)))
 
 
-@_effects.register((ops.LoadVGPR, ops.LoadLinear, ops.LoadTiled))
+@effects_of.register((ops.LoadVGPR, ops.LoadLinear, ops.LoadTiled))
 def _load(_: ops.Operation, links: Links) -> Effects:
     return Effects(((links["USER"], None),), ((links["TILE"], None),))
 
 
-@_effects.register((ops.StoreLinear, ops.StoreTiled))
+@effects_of.register((ops.StoreLinear, ops.StoreTiled))
 def _store(_: ops.Operation, links: Links) -> Effects:
     return Effects(((links["TILE"], None),), ((links["USER"], None),))
 
 
-@_effects.register(ops.TensorContraction)
+@effects_of.register(ops.TensorContraction)
 def _contraction(_: ops.Operation, links: Links) -> Effects:
     reads = tuple((tag, None) for role, tag in sorted(links.items()) if role != "DEST")
     return Effects(reads, ((links["DEST"], None),))
 
 
-@_effects.register(ops.Assign)
+@effects_of.register(ops.Assign)
 def _assign(assign: ops.Assign, links: Links) -> Effects:
     written = links["DEST"], range(assign.slot, assign.slot + assign.count)
     return Effects(_values_read([assign.expression], assign.count), (written,))
 
 
-@_effects.register((ops.LoadGlobal, ops.LoadLDSTile))
+@effects_of.register((ops.LoadGlobal, ops.LoadLDSTile))
 def _read(access: ops.Access, links: Links) -> Effects:
     memory = _buffer(access, links) if isinstance(access, ops.LDSAccess) else (links["USER"], None)
     return Effects((memory, *_address_reads(access)), ((links["TILE"], access.slots),))
 
 
-@_effects.register((ops.StoreGlobal, ops.StoreLDSTile))
+@effects_of.register((ops.StoreGlobal, ops.StoreLDSTile))
 def _write(access: ops.Access, links: Links) -> Effects:
     memory = _buffer(access, links) if isinstance(access, ops.LDSAccess) else (links["USER"], None)
     return Effects(((links["TILE"], access.slots), *_address_reads(access)), (memory,))
 
 
-@_effects.register(ops.AtomicAdd)
+@effects_of.register(ops.AtomicAdd)
 def _atomic(access: ops.Access, links: Links) -> Effects:
     reads, writes = _write(access, links)
     return Effects(reads + writes, (*writes, (links["DEST"], access.slots)))
 
 
-@_effects.register(ops.LoadTileDirect2LDS)
+@effects_of.register(ops.LoadTileDirect2LDS)
 def _direct(copy: ops.LoadTileDirect2LDS, links: Links) -> Effects:
     reads = (links["USER"], None), *_address_reads(copy.load), *_address_reads(copy.store)
     return Effects(reads, (_buffer(copy.store, links),))
 
 
-@_effects.register(ops.MatrixMultiply)
+@effects_of.register(ops.MatrixMultiply)
 def _multiply(multiply: ops.MatrixMultiply, links: Links) -> Effects:
     shape, tags = multiply.instruction, _as_dict(links)
     dest = tags["DEST"], range(multiply.dest, multiply.dest + shape.result_slots)
@@ -119,7 +119,7 @@ def _multiply(multiply: ops.MatrixMultiply, links: Links) -> Effects:
     return Effects((*reads, dest), (dest,))
 
 
-@_effects.register(ops.Exchange)
+@effects_of.register(ops.Exchange)
 def _exchange(exchange: ops.Exchange, links: Links) -> Effects:
     written = range(exchange.dest, exchange.dest + len(exchange.slots))
     return Effects(((links["TILE"], exchange.slots),), ((links["DEST"], written),))

@@ -12,7 +12,7 @@ from rrfunc.ir.expressions import ONE, TRUE, ZERO, Coordinate, Expr
 from rrfunc.targets import Instruction
 
 Role: TypeAlias = typing.Literal[
-    "DEST", "LHS", "RHS", "LHS_SCALE", "RHS_SCALE", "USER", "TILE", "LDS", "ELEMENT", "COORDINATE"
+    "DEST", "LHS", "RHS", "LHS_SCALE", "RHS_SCALE", "USER", "TILE", "LDS", "ELEMENT", "COORDINATE", "BARRIER"
 ]
 Bindings: TypeAlias = tuple[tuple[Coordinate, Expr], ...]
 

@@ -92,7 +92,11 @@ class Schedule:
     """The number of chiplets that take workgroups in turn; each is given neighbouring tiles. 1 is off."""
     stream_k: str | None = _one_of(*STREAM_K_MODES)
     workgroups: int | None = _integer(1, 1 << 15)
-    """How many workgroups share the work under Stream-K."""
+    """How many workgroups share the work under Stream-K, and always on the tensor cores of sm_90a."""
+    cluster: tuple[int, int] | None = _integers(2, 1, 2)
+    """Workgroups along M and N that load the operand they have in common once, on the tensor cores of sm_90a."""
+    split_k: int | None = _integer(1, 1024)
+    """Workgroups that share each tile's K loop there. A second launch adds their sums."""
     vector: int | None = _integer(1, 64)
     """Neighbouring elements for each lane, in element-wise kernels."""
     problem: tuple[int, int, int] | None = _integers(3, 0, 1 << 62)

@@ -16,16 +16,18 @@ from rrfunc.passes.declaration import declare_pass
 def allocate_lds(graph: KernelGraph) -> KernelGraph:
     """Buffers that are never in use at once share their space. Each takes the lowest place that is free."""
     lifetimes = _lifetimes(graph.program)
-    if not lifetimes:
+    lasting = [tag for tag in graph.coordinates.tags_of(LDS) if graph.coordinates.node(tag, LDS).asynchronous]
+    if not lifetimes and not lasting:
         return graph
     editor = Editor(graph)
+    lifetimes = dict.fromkeys(lasting, (0, 1 << 62)) | {tag: lifetimes[tag] for tag in lifetimes if tag not in lasting}
     taken: list[tuple[int, int, int]] = []
     for tag, (birth, death) in lifetimes.items():
         lds, offset = editor.node(tag, LDS), 0
         size = lds.size * lds.buffers
         for start, end, other in sorted(taken):
             if birth <= lifetimes[other][1] and lifetimes[other][0] <= death and start < offset + size:
-                offset = max(offset, end)
+                offset = max(offset, end + -end % (1024 if lds.asynchronous else 1))
         taken.append((offset, offset + size, tag))
         editor.nodes[tag] = evolve(lds, offset=offset)
     needed = max(end for _, end, _ in taken)

@@ -4,16 +4,21 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
+from rrfunc.dispatch import Visitor
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.choices import Chooser
-from rrfunc.passes.support.products import products
+from rrfunc.passes.support.products import Product, products
 from rrfunc.passes.support.tensors import LOADS, STORES, views
 from rrfunc.passes.support.tiling import WIDE_BITS
+from rrfunc.targets import Target
 
 _ELEMENTWISE_LANES = 256
+
+product_schedules = Visitor[Iterator[Schedule]]("product_schedules")
+"""(target, graph, its products)"""
 
 
 @declare_pass(precedes=("lower_tiles",), idempotent=True)
@@ -23,10 +28,15 @@ def complete_schedule(graph: KernelGraph) -> KernelGraph:
 
 def candidates(graph: KernelGraph) -> Iterator[Schedule]:
     """The complete schedules that agree with the graph's and fit its target, best first by a quick estimate."""
-    found, given = products(graph), graph.schedule
-    if not found:
-        yield _elementwise(graph)
-        return
+    found = products(graph)
+    yield from product_schedules(graph.target, graph, found) if found else [_elementwise(graph)]
+
+
+@product_schedules.register(Target)
+def wave_schedules(target: Target, graph: KernelGraph, found: list[Product]) -> Iterator[Schedule]:
+    given = graph.schedule
+    if given.cluster not in (None, (1, 1)) or given.split_k not in (None, 1):
+        raise ScheduleError(f"cluster and split_k need the tensor cores of sm_90a; on {target}, use stream_k")
     chooser = Chooser(graph, found, given)
     choices = chooser.choices()
     if not choices:

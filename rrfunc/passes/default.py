@@ -11,6 +11,7 @@ from rrfunc.passes.complete_schedule import complete_schedule
 from rrfunc.passes.decode_operands import decode_operands
 from rrfunc.passes.divide_by_multiplying import divide_by_multiplying
 from rrfunc.passes.hoist_addresses import hoist_addresses
+from rrfunc.passes.hopper import add_bulk_stores, add_producer, add_split_k, keep_workgroups, share_loads
 from rrfunc.passes.identify_parallel_dimensions import identify_parallel_dimensions
 from rrfunc.passes.interleave import interleave
 from rrfunc.passes.lower_linear import lower_linear
@@ -38,17 +39,22 @@ def default_pipeline() -> Pipeline:
             lower_linear,
             map_workgroups,
             add_stream_k,
+            add_split_k,
+            keep_workgroups,
             remap_xcc,
             swizzle_scale,
             add_lds,
             transpose_lds_reads,
             swizzle_lds,
+            add_bulk_stores,
             mask_edges,
             split_accesses,
             add_direct_to_lds,
             add_convert,
             add_prefetch,
             interleave,
+            add_producer,
+            share_loads,
             unroll_loops,
             merge_scale_loads,
             narrow_edges,

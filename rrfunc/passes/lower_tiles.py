@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import mul
 
+from rrfunc.dispatch import Visitor
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import MacroTileNumber
 from rrfunc.ir.editor import Editor
@@ -20,6 +21,14 @@ from rrfunc.passes.support.products import Product, needs_decoding, products
 from rrfunc.passes.support.results import Results, results_for
 from rrfunc.passes.support.tensors import STORES, output_view, views
 from rrfunc.passes.support.tiling import tiling_of
+from rrfunc.targets import Instruction
+
+place_results = Visitor[Results]("place_results")
+"""(instruction, editor, tiling, the bits of the narrowest output)"""
+place_results.register(Instruction)(lambda _, *arguments: results_for(*arguments))
+k_loop_for = Visitor[KLoop]("k_loop_for")
+"""(instruction, then the arguments of `KLoop`)"""
+k_loop_for.register(Instruction)(lambda _, *arguments: KLoop(*arguments))
 
 
 @declare_pass(needs=("complete_schedule",), reorders_sums=True, idempotent=True)
@@ -37,18 +46,22 @@ def lower_tiles(graph: KernelGraph) -> KernelGraph:
         if any(needs_decoding(each, tiling.instruction, not i) for i, each in enumerate(product.in_instruction_order)):
             raise GraphError(f"{graph.target} cannot multiply these operands; put decode_operands before lower_tiles")
     tiling = tilings[0]
-    matrix = [simplify(ceil_divide(size, tile)) for size, tile in zip(output.sizes[-2:], tiling.tile, strict=False)]
+    sides = zip(output.sizes[-2:], tiling.tile, graph.schedule.cluster or (1, 1), strict=False)
+    matrix = [simplify(ceil_divide(size, tile * cluster) * cluster) for size, tile, cluster in sides]
     counts = [*output.sizes[:-2], *matrix]
     grid = Grid(editor, reduce(mul, counts), tiling.waves[0] * tiling.waves[1], tiling.instruction.lanes)
     numbers, values = _tile_numbers(editor, grid.flat, counts)
-    results = results_for(editor, tiling, min(view.user.bits for view in views(graph, STORES)))
-    loops = [KLoop(editor, product, each, results, numbers) for product, each in zip(found, tilings, strict=True)]
+    results = place_results(tiling.instruction, editor, tiling, min(view.user.bits for view in views(graph, STORES)))
+    loops = [
+        k_loop_for(each.instruction, editor, product, each, results, numbers)
+        for product, each in zip(found, tilings, strict=True)
+    ]
     body = [each for loop in loops for each in loop.statements()]
     scalars, rest = split_off_scalars(graph)
     accumulators = {p.statement.links["DEST"]: loop.accumulator for p, loop in zip(found, loops, strict=True)}
     body += _epilogue(editor, _after_products(rest, found), results, accumulators, numbers)
     drop_tensor_level(editor)
-    return grid.finish(scalars, set_coordinates(values, body))
+    return grid.finish([*(each for loop in loops for each in loop.prelude), *scalars], set_coordinates(values, body))
 
 
 def _tile_numbers(editor: Editor, flat: int, counts: Sequence[Expr]) -> tuple[list[int], list[tuple[int, Expr]]]:

@@ -3,11 +3,12 @@
 from rrfunc.errors import TargetError
 from rrfunc.targets.amd import AMD_TARGETS, Amd, Cdna, Gfx12
 from rrfunc.targets.instructions import SCALE_BLOCK, Instruction
+from rrfunc.targets.nvidia import NVIDIA_TARGETS, Mma, Nvidia
 from rrfunc.targets.target import Target
 
-__all__ = ["SCALE_BLOCK", "TARGETS", "Amd", "Cdna", "Gfx12", "Instruction", "Target", "as_target"]
+__all__ = ["SCALE_BLOCK", "TARGETS", "Amd", "Cdna", "Gfx12", "Instruction", "Mma", "Nvidia", "Target", "as_target"]
 
-TARGETS: dict[str, Target] = {target.name: target for target in AMD_TARGETS}
+TARGETS: dict[str, Target] = {target.name: target for target in AMD_TARGETS + NVIDIA_TARGETS}
 
 
 def as_target(target: Target | str) -> Target:

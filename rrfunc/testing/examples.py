@@ -21,7 +21,8 @@ from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.views import Shape
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which
-from rrfunc.targets import TARGETS, Target
+from rrfunc.targets import Target
+from rrfunc.targets.amd import AMD_TARGETS
 from rrfunc.testing.functions import LAYOUT_CODE, Computation, computations, scales_shape
 from rrfunc.testing.scheduling import schedules
 
@@ -115,7 +116,7 @@ def cases(
 ) -> Case:
     """`functions` is `computations()` unless given, and `fixed` are fields that every schedule has."""
     computation = draw(computations() if functions is None else functions)
-    target = str(draw(st.sampled_from(targets or ["gfx950"] * len(TARGETS) + list(TARGETS))))
+    target = str(draw(st.sampled_from(targets or ["gfx950"] * len(AMD_TARGETS) + list(AMD_TARGETS))))
     schedule = draw(schedules(translate(computation.command, target), **fixed))
     return Case(computation, target, schedule, draw(_SEEDS))
 

@@ -9,8 +9,9 @@ from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import LOAD_PATHS, STORE_PATHS, STREAM_K_MODES, Schedule
 from rrfunc.passes.support.products import Product, instructions_for, products
 from rrfunc.passes.support.tensors import View
-from rrfunc.targets import Instruction, Target
+from rrfunc.targets import Instruction, Mma, Target
 from rrfunc.testing.chains import rarely
+from rrfunc.testing.hopper_scheduling import tensor_core_fields
 
 _SWIZZLE_TILE = 64, 4
 
@@ -31,6 +32,10 @@ def schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
         fields = {"vector": draw(_sometimes(2, 1, 2, 4, 8)), "waves": draw(_sometimes(2, (1, 1), (2, 1)))}
         return Schedule(**fields | fixed)
     offered = instructions_for(graph.target, found[0])
+    if isinstance(offered[0], Mma):
+        if not draw(rarely(8)):
+            return Schedule(**tensor_core_fields(draw, graph, found[0]) | fixed)
+        offered = offered[-1:]
     asked = [each for each in offered if each.shape == fixed.get("instruction")]
     instruction = draw(st.sampled_from(asked[:1] or offered[:2] * 4 + offered))
     fields = _movement(draw, graph.target, found[0], instruction) | _mapping(draw) | fixed

@@ -1,7 +1,7 @@
 """Waits, barriers and moves between lanes."""
 
 from rrfunc.codegen.builder import Value, integer
-from rrfunc.codegen.function import Function, emit_operation, wave_value
+from rrfunc.codegen.function import Function, before_break, emit_operation, wave_value
 from rrfunc.codegen.matrix import from_lane
 from rrfunc.codegen.memory import device_scope, order_within_wave
 from rrfunc.errors import TargetError
@@ -16,6 +16,12 @@ device_scope.register(Amd)(lambda _: "agent")
 @order_within_wave.register(Amd)
 def _order(_: Amd, function: Function) -> None:
     function.builder.do('fence syncscope("wavefront") seq_cst')
+
+
+@before_break.register(Amd)
+def _keep_prefetches(_: Amd, function: Function) -> None:
+    """Or LLVM moves them down past the branch."""
+    function.builder.do('fence syncscope("singlethread") seq_cst')
 
 
 @wave_value.register(Amd)

@@ -17,6 +17,7 @@ from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Edge
 from rrfunc.ir.expressions import Expr
 from rrfunc.ir.graph import Hypergraph, KernelGraph
+from rrfunc.ir.hopper import Descriptor, TensorMap
 from rrfunc.ir.operations import Address, Operation
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Assumption, Parameter
@@ -28,7 +29,18 @@ from rrfunc.targets import Instruction, Target, as_target
 Kind = TypeVar("Kind")
 
 _FAMILIES = (Expr, Dimension, Edge, Operation)
-_RECORDS = (Address, Assumption, Digit, Hypergraph, Instruction, KernelGraph, Layout, Parameter, Schedule)
+_RECORDS: tuple[type, ...] = (
+    Address,
+    Assumption,
+    Digit,
+    Hypergraph,
+    Instruction,
+    KernelGraph,
+    Layout,
+    Parameter,
+    Schedule,
+)
+_RECORDS += (Descriptor, TensorMap)
 
 
 def _descendants(kind: type) -> Iterator[type]:

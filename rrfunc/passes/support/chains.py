@@ -1,7 +1,7 @@
 """Builds the chain of edges that leads from the free axes to a place in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import mul
 
 from attrs import evolve
@@ -62,10 +62,10 @@ class Chain:
         """An index that is 0 whatever `tag`'s is."""
         return self.digits(tag, 1)[1]
 
-    def swizzle(self, row: int, column: int) -> list[int]:
+    def swizzle(self, row: int, column: int, masks: tuple[int, ...] = ()) -> list[int]:
         """A place for a bank swizzle, which changes nothing until it is given its masks."""
         swizzled = [self.editor.add(Adhoc(self.size(tag))) for tag in (row, column)]
-        self._link(Swizzle, Swizzle, [row, column], swizzled)
+        self._link(partial(Swizzle, masks=masks), partial(Swizzle, masks=masks), [row, column], swizzled)
         return swizzled
 
     def address(self, memory: int, axes: Sequence[tuple[SubDimension, Sequence[int]]]) -> None:

@@ -47,6 +47,8 @@ class KLoop:
         self._counter = editor.add(ForLoop(self._trips))
         self._k_tile = editor.add(MacroTileNumber(self._trips, ALONG_K))
         self._body: list[Statement] = []
+        self.prelude: list[Statement] = []
+        """What `statements` needs to have run once, before any tile."""
         self.accumulator = editor.add(ThreadTile(product.accumulator, tiling.result_slots))
 
     def statements(self) -> list[Statement]:

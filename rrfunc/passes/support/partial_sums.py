@@ -17,6 +17,7 @@ from rrfunc.ir.expressions import (
     Equal,
     Expr,
     LessThan,
+    as_index,
     ceil_divide,
     literal,
 )
@@ -32,10 +33,10 @@ from rrfunc.ir.operations import (
     GlobalAccess,
     LoadGlobal,
     LoadLDSTile,
-    MatrixMultiply,
     StoreGlobal,
     StoreLDSTile,
 )
+from rrfunc.ir.ranges import value_range
 from rrfunc.ir.reindex import Reindexer
 from rrfunc.ir.signature import SPAN_LIMIT, Parameter
 from rrfunc.numerics.dtypes import DataType, i64, u32
@@ -59,13 +60,13 @@ class PartialSums:
         graph = editor.graph
         self._editor, self._parts, self._first, self._place = editor, parts, first, place
         self._workers = graph.schedule.workgroups or 1
-        self._accumulator = next(each.links["DEST"] for each in loop.body if type(each.operation) is MatrixMultiply)
+        self._accumulator = next(each.links["DEST"] for each in reversed(loop.body) if "DEST" in each.links)
         self._tile = editor.node(self._accumulator, ThreadTile)
         self._workitem = hardware(editor, Workitem)
-        self._sums = _scratch(
+        self._sums = scratch(
             "partial_sums", self._tile.dtype, 2 * self._workers * graph.workgroup_size * self._tile.slots
         )
-        self._arrivals = evolve(_scratch("arrivals", u32, self._workers), role="zeroed_scratch")
+        self._arrivals = evolve(scratch("arrivals", u32, self._workers), role="zeroed_scratch")
         self.parameters = self._sums, self._arrivals
 
     def combined(self, worker: Expr, epilogue: Program) -> list[Statement]:
@@ -96,7 +97,7 @@ class PartialSums:
         editor = self._editor
         one, before, told = (editor.add(ThreadTile(u32, 1)) for _ in range(3))
         user, lds, counter = (
-            editor.add(_user(self._arrivals)),
+            editor.add(scratch_user(self._arrivals)),
             editor.add(LDS(u32, 16)),
             variable(editor, self._workers),
         )
@@ -117,7 +118,7 @@ class PartialSums:
 
     def _access(self, kind: type[GlobalAccess], direction: Direction, tile: int, worker: Expr) -> Statement:
         editor, chain = self._editor, Chain(self._editor, direction)
-        user, element = editor.add(_user(self._sums)), chain.element(self._tile.slots)
+        user, element = editor.add(scratch_user(self._sums)), chain.element(self._tile.slots)
         place = variable(editor, 2 * self._workers)
         turn, within = chain.digits(element, gcd(self._tile.slots, WIDE_BITS // self._tile.dtype.bits))
         chain.strided(user, (chain.number(place, hardware(editor, Wavefront), turn, hardware(editor, Lane), within), 1))
@@ -163,12 +164,13 @@ class PartialSums:
         return result
 
 
-def _scratch(name: str, dtype: DataType, count: int) -> Parameter:
-    size, large = (literal(count),), count * dtype.bits // 8 > SPAN_LIMIT
+def scratch(name: str, dtype: DataType, count: Expr | int) -> Parameter:
+    size = (as_index(count),)
+    large = value_range(size[0])[1] * dtype.bits // 8 > SPAN_LIMIT
     return Parameter(
         name, name, "scratch", dtype, dtype.bits, sizes=size, strides=(ONE,), shape=size, align=16, large=large
     )
 
 
-def _user(parameter: Parameter) -> User:
+def scratch_user(parameter: Parameter) -> User:
     return User(parameter.name, parameter.dtype, parameter.bits, parameter.align, parameter.large)

@@ -46,7 +46,7 @@ class Tiling:
 
     @property
     def result_slots(self) -> int:
-        return self.jams[0] * self.jams[1] * self.instruction.result_slots
+        return self.tile[0] * self.tile[1] // (self.waves[0] * self.waves[1] * self.instruction.lanes)
 
 
 def tiling_of(target: Target, schedule: Schedule, product: Product) -> Tiling:

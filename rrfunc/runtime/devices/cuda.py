@@ -6,6 +6,8 @@ from typing import Any
 
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.errors import DeviceError
+from rrfunc.ir.expressions import ZERO
+from rrfunc.runtime.devices.cuda_arguments import CudaArguments
 from rrfunc.runtime.devices.driver import Driver
 
 
@@ -25,6 +27,8 @@ class Cuda(Driver):
         if index >= (count := self.check("count the GPUs", cu.cuDeviceGetCount())):
             raise DeviceError(f"there is no {self.name}: CUDA has {count} GPUs, numbered from 0")
         self._cu: Any = cu
+        self._zeros = 0
+        """The address of what stands in for an empty tensor."""
         device = self.check(f"open {self.name}", cu.cuDeviceGet(index))
         names = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
         major, minor = (
@@ -45,20 +49,56 @@ class Cuda(Driver):
         """The code object is PTX, and its shared memory is dynamic."""
         cu = self._cu
         module = self.check(f"load {manifest.name}", cu.cuModuleLoadData(code_object + b"\0"))
-        function = self.check(f"find {manifest.symbol}", cu.cuModuleGetFunction(module, manifest.symbol.encode()))
+        functions = {
+            symbol: self.check(f"find {symbol}", cu.cuModuleGetFunction(module, symbol.encode()))
+            for symbol in (manifest.symbol, *(each[0] for each in manifest.launches))
+        }
         shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        self.check("reserve shared memory", cu.cuFuncSetAttribute(function, shared, manifest.lds_bytes))
-        return function
+        self.check(
+            "reserve shared memory", cu.cuFuncSetAttribute(functions[manifest.symbol], shared, manifest.lds_bytes)
+        )
+        if manifest.tensor_maps and not self._zeros:
+            self._zeros = self.allocate(16)
+            self.zero(self._zeros, 16, 0)
+            self.synchronize()
+        return functions
 
     def launcher(self, function: Any, manifest: Manifest, grid: list[int], pointers: int) -> Callable[[int], None]:
         if grid[0] >> 31 or max(grid[1:]) >> 16:
             raise DeviceError(f"CUDA's grid is under (2**31, 2**16, 2**16), and this one is {grid}; split the call")
-        call = partial(self._cu.cuLaunchKernel, function, *grid, manifest.workgroup_size, 1, 1, manifest.lds_bytes)
+        cu, arguments = self._cu, CudaArguments(self._cu, manifest, pointers, self._zeros)
+        launches: list[tuple[Any, Any]] = []
+
+        def prepare() -> None:
+            """The arguments hold the counts of workgroups only once they have been filled."""
+            for symbol, count, size in manifest.launches or [(manifest.symbol, ZERO, manifest.workgroup_size)]:
+                is_main = symbol == manifest.symbol
+                sizes, lds = (grid, manifest.lds_bytes) if is_main else ([arguments.value(count), 1, 1], 0)
+                if sizes[0]:
+                    launches.append((self._configuration(sizes, size, lds, bool(launches)), function[symbol]))
 
         def launch(stream: int) -> None:
-            self.check("launch the kernel", call(stream, pointers, 0))
+            if not launches:
+                prepare()
+            for returned in arguments.refresh():
+                self.check("describe a tensor to the copy engine", returned)
+            for configuration, entry in launches:
+                configuration.hStream = stream
+                self.check("launch the kernel", cu.cuLaunchKernelEx(configuration, entry, arguments.pointers, 0))
 
         return launch
+
+    def _configuration(self, grid: list[int], size: int, lds_bytes: int, follows: bool) -> Any:
+        """A launch that `follows` another of its kernel starts early, and waits for that one itself."""
+        made = self._cu.CUlaunchConfig()
+        made.gridDimX, made.gridDimY, made.gridDimZ = grid
+        made.blockDimX, made.blockDimY, made.blockDimZ, made.sharedMemBytes = size, 1, 1, lds_bytes
+        if follows:
+            early = self._cu.CUlaunchAttribute()
+            early.id = self._cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            early.value.programmaticStreamSerializationAllowed = 1
+            made.attrs, made.numAttrs = [early], 1
+        return made
 
     def allocate(self, size: int, stream: int | None = None) -> int:
         returned = self._cu.cuMemAlloc(size) if stream is None else self._cu.cuMemAllocAsync(size, stream)

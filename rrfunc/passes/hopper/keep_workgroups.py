@@ -1,0 +1,29 @@
+"""Keeps each workgroup for tile after tile, so that it can load for the next while it stores the last."""
+
+from rrfunc.ir.dimensions import ForLoop, MacroTileNumber, Workgroup
+from rrfunc.ir.editor import Editor
+from rrfunc.ir.expressions import Minimum, literal
+from rrfunc.ir.graph import KernelGraph, statement
+from rrfunc.ir.operations import ForLoopOp
+from rrfunc.ir.simplify import simplify
+from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.hopper.fragments import uses_tensor_cores
+from rrfunc.passes.support.grid import FLAT, tile_setter
+
+
+@declare_pass(needs=("lower_tiles",), precedes=("keep_workgroups", "add_producer"))
+def keep_workgroups(graph: KernelGraph) -> KernelGraph:
+    """tile(workgroup)   ->   for number in range(workgroup, tiles, workgroups): tile(number)"""
+    schedule = graph.schedule
+    if not uses_tensor_cores(graph) or schedule.stream_k or not schedule.workgroups:
+        return graph
+    editor, setter = Editor(graph), tile_setter(graph, FLAT)
+    assert setter is not None
+    editor.remove(graph.coordinates.tags_of(Workgroup))
+    tiles, most = editor.node(setter.links["COORDINATE"], MacroTileNumber).size, literal(schedule.workgroups)
+    workgroups = simplify(Minimum(tiles, most))
+    own, counter = editor.coordinate(editor.add(Workgroup(workgroups))), editor.add(ForLoop(tiles))
+    loop = statement(
+        ForLoopOp(tiles, own, most), setter.with_fields(value=editor.coordinate(counter)), COORDINATE=counter
+    )
+    return editor.finish((*graph.program[:-1], loop), grid=(workgroups,))
