@@ -7,6 +7,7 @@ from enum import IntEnum
 from importlib import import_module
 from typing import NoReturn
 
+from rrfunc import __version__
 from rrfunc.errors import ArgumentError, Error, TargetError
 
 COMMANDS = {
@@ -44,7 +45,7 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_args(words)
         if arguments.version:
-            print("rrfunc", import_module("importlib.metadata").version("rrfunc"))
+            print("rrfunc", __version__)
             return Exit.SUCCESS
         if arguments.command is None:
             parser.print_help()

@@ -109,6 +109,8 @@ def _copied_sections(inputs: list[Section]) -> list[Section]:
     loaded = {section.name: section for section in inputs if section.flags & SHF_ALLOC and section.data}
     if sorted(loaded) != sorted(COPIED):
         raise FormatError(f"a kernel's object must load just {', '.join(COPIED)}, but this has {', '.join(loaded)}")
+    if any(section.align > PAGE for section in loaded.values()):
+        raise FormatError(f"no section of a kernel's object may be aligned to more than {PAGE} bytes")
     return [loaded[name] for name in COPIED]
 
 

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import pytest
+import yaml
+
+import rrfunc as rr
+from rrfunc.gemm.client.job import plan
+from rrfunc.gemm.client.suite import cases
+from tests.cli.support import SMALL
+from tests.gemm.support import gpus
+
+
+def test_version_and_unknown_command(rrfunc):
+    assert rrfunc("--version").out == f"rrfunc {rr.__version__}\n"
+    assert rrfunc("gem").status == rrfunc("").status == 1
+
+
+def test_explain_takes_flags_or_a_saved_graph(rrfunc, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # Drawing is tested elsewhere, and takes most of the time.
+    assert rrfunc(f"explain {SMALL} --wgts 16x16x32").status == 0
+    assert "v_mfma" in Path("explain.html").read_text(encoding="utf-8")
+    rr.save_graph(rr.translate(rr.trace(lambda x: x * x, rr.Tensor(rr.f64, 1)), "gfx942"), "square.json")
+    assert rrfunc("explain square.json --output square.html").status == 0
+    assert "v_mul_f64" in Path("square.html").read_text(encoding="utf-8")
+    assert "not both" in rrfunc("explain square.json --M 3").err
+
+
+def test_selftest_on_the_emulator(rrfunc):
+    run = rrfunc("selftest --device emulator:gfx1201 --only BufferTo --yaml all.yaml")
+    assert run.status == 0
+    assert run.out.endswith("2 correct, 1 refused\n")
+    assert yaml.safe_load(Path("all.yaml").read_text())["BufferToVGPR"]["solution"]["load_A"] == "BufferToVGPR"
+
+
+@pytest.mark.skipif(bool(gpus()), reason="there is a GPU")
+def test_selftest_does_not_pass_for_want_of_a_gpu(rrfunc):
+    run = rrfunc("selftest")
+    assert run.status == 1
+    assert "no GPU was found" in run.err
+
+
+def test_every_selftest_case_has_its_own_name_and_a_schedule():
+    assert len({case.name for case in cases()}) == len(list(cases()))
+    assert all(plan(case.settings | {"arch": "gfx950"}).solved_options().mac_k for case in cases())
