@@ -3,13 +3,20 @@
 from itertools import pairwise
 
 from rrfunc.codegen.builder import Value, element_type
-from rrfunc.codegen.function import Function, before_break, emit_operation, pin_accumulator, wave_value
+from rrfunc.codegen.function import (
+    Function,
+    before_break,
+    emit_operation,
+    enter_outer_loop,
+    pin_accumulator,
+    wave_value,
+)
 from rrfunc.codegen.indices import signed_bits
 from rrfunc.errors import GraphError
 from rrfunc.ir import operations as ops
 from rrfunc.ir.dimensions import ThreadTile
 from rrfunc.ir.expressions import BitwiseNegate, Convert, DataFlowTag, Expr
-from rrfunc.ir.graph import Statement
+from rrfunc.ir.graph import Statement, walk
 from rrfunc.ir.indexing import coordinate_at
 from rrfunc.ir.ranges import value_range
 from rrfunc.ir.simplify import is_uniform
@@ -137,7 +144,7 @@ def _conditional(branch: ops.ConditionalOp, _: Target, statement: Statement, fun
 
 
 @emit_operation.register((ops.ForLoopOp, ops.DoWhileOp), Target)
-def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, _: Target, statement: Statement, function: Function) -> None:
+def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, target: Target, statement: Statement, function: Function) -> None:
     builder, outer = function.builder, function.coordinates
     head, after = builder.fresh("loop"), builder.fresh("endloop")
     counter: list[Value] = []
@@ -156,6 +163,8 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, _: Target, statement: Statement, 
     place_of_phis = len(builder.lines)
     if counter:
         function.coordinates = outer | {statement.links["COORDINATE"]: carried[-1]}
+    if any(isinstance(each.operation, ops.ForLoopOp) for each in walk(statement.body)):
+        enter_outer_loop(target, function)
     for each in statement.body:
         if isinstance(each.operation, ops.Break):
             stays = builder.fresh("stay")

@@ -31,6 +31,9 @@ pin_accumulator.register(Target)(lambda *_: None)
 before_break = Visitor[None]("before_break")
 """(target, function)"""
 before_break.register(Target)(lambda *_: None)
+enter_outer_loop = Visitor[None]("enter_outer_loop")
+"""(target, function), at the top of a loop that holds another"""
+enter_outer_loop.register(Target)(lambda *_: None)
 module_text = Visitor[str]("module_text")
 """(target, function) -> the whole module"""
 

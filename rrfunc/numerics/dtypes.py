@@ -54,6 +54,11 @@ class DataType:
             return np.dtype(scalar)
         return np.dtype(self.numpy_name)
 
+    @property
+    def dtype(self) -> "np.dtype[Any]":
+        """NumPy looks for this name, so `array.astype(rr.bf16)` works and a traced function also runs on arrays."""
+        return self.numpy
+
     def __repr__(self) -> str:
         return self.name
 

@@ -31,7 +31,7 @@ from rrfunc.passes.support.grid import is_k_loop
 from rrfunc.passes.support.loop_body import LDS_LATENCY, LoopBody, can_reorder
 from rrfunc.passes.support.vectors import cutting_terms, parts_of, whole_vectors, with_parts
 
-_LONG_TRIP = 2048
+_LONG_TRIP = 1024
 """Cycles of multiplies, beside which the memory path has time to spare."""
 
 

@@ -76,7 +76,9 @@ def _merge(editor: Editor, loop: Statement, group: list[list[int]]) -> dict[int,
         wide.append(addresses.resolve(loads[0])._replace(links=links).with_fields(slots=slots))
         for place, load, first in zip(places, loads, slots[::run], strict=True):
             separate.append(load._replace(links=links).with_fields(slots=tuple(range(first, first + run))))
-            replaced[place] = [statement(Assign(DataFlowTag(whole, dtype, first), _load(load).slots[0], run), DEST=tile)]
+            replaced[place] = [
+                statement(Assign(DataFlowTag(whole, dtype, first), _load(load).slots[0], run), DEST=tile)
+            ]
     loading = wide if condition is TRUE else [Statement(ConditionalOp(condition), body=(*wide,), orelse=(*separate,))]
     replaced[min(replaced)][:0] = loading
     return replaced

@@ -72,7 +72,7 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
         if not base and stride == 1:
             return width, False
         # In the K loop a vector may run over the end of a row into padding, which is safe only if it is aligned.
-        overruns = bool(access.at) and any(
+        overruns = any(axis.high for axis, _ in access.at) and any(
             counters.isdisjoint(leaf.tag for leaf in leaves(term) if isinstance(leaf, Coordinate)) for term in cutting
         )
         size = width * bits

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from rrfunc.codegen.builder import Value, integer
-from rrfunc.codegen.function import Function, hardware_index, module_text, pin_accumulator, wave_value
+from rrfunc.codegen.function import Function, enter_outer_loop, hardware_index, module_text, pin_accumulator, wave_value
 from rrfunc.codegen.memory import SCOPES
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import FreeAxis, Lane, ThreadTile, Wavefront, Workgroup, Workitem
 from rrfunc.targets import Amd, Cdna, Target
 
-_AGPRS = 256
+_AGPRS, _MOST_SHARED = 256, 96
 _UNUSED_INPUTS = (
     *("dispatch-ptr", "dispatch-id", "queue-ptr", "implicitarg-ptr", "lds-kernel-id", "flat-scratch-init"),
     *("workitem-id-y", "workitem-id-z", "workgroup-id-z", "cluster-id-z"),
@@ -40,7 +40,7 @@ def _tiles_in_agprs(function: Function) -> set[int]:
     """The accumulators, if they are too many to share the 256 ordinary registers and a wave has more."""
     tiles = {tag: function.graph.coordinates.node(tag, ThreadTile) for tag in function.uses.accumulators}
     results = sum(tile.slots * tile.dtype.bits // 32 for tile in tiles.values() if tile.dtype.bits >= 32)
-    return set(tiles) if results > 128 and function.graph.workgroup_size <= 256 else set()
+    return set(tiles) if results > _MOST_SHARED and function.graph.workgroup_size <= 256 else set()
 
 
 @pin_accumulator.register(Cdna)
@@ -60,6 +60,14 @@ def _keep_in_agprs(_: Cdna, tile: int, slots: Sequence[int], function: Function)
 def _workitem(function: Function) -> Value:
     call = f"call range(i32 0, {function.graph.workgroup_size}) i32 @llvm.amdgcn.workitem.id.x()"
     return function.once(Workitem, lambda: function.builder.emit(call, "i32"))
+
+
+@enter_outer_loop.register(Amd)
+def _renumber_lanes(_: Amd, function: Function) -> None:
+    """Hides that a lane's number stays the same. LLVM would hoist all that follows from it, and run out of registers."""
+    hidden = function.builder.emit(f'call i32 asm sideeffect "", "=v,0"({_workitem(function)})', "i32")
+    most = integer((1 << (function.graph.workgroup_size - 1).bit_length()) - 1)
+    function.index.known = {Workitem: function.builder.binary("and", hidden, most)}
 
 
 @hardware_index.register(FreeAxis, Target)

@@ -103,9 +103,10 @@ def trip_of(
             held += own_loads + own_bits // 32
             others += own_loads
         loads += own_loads * count
-    for i, operand in enumerate(product.in_instruction_order):
-        if needs_decoding(operand, instruction, not i):
-            others += 2 * rows[operand.side] * tile[2] // lanes
+    decoded = [each for i, each in enumerate(product.in_instruction_order) if needs_decoding(each, instruction, not i)]
+    for operand in decoded:
+        others += 3 * rows[operand.side] * tile[2] // lanes
+        held += 16 + min(rows) * instruction.k * instruction.a.bits // (32 * lanes)
     sharing = -(-count // 4)
     fetching, lds_rate = max(16 * loads, fetched / BYTES_PER_CYCLE), 4 * target.lds_banks
     issuing = sharing * max(multiplies * instruction.cycles, 4 * (multiplies + others))
@@ -114,6 +115,8 @@ def trip_of(
     )
     in_use = min(fragments) * instruction.k // tile[2]
     is_roomy = held + min(sum(fragments), 2 * in_use + 32) <= operand_registers(target, count, results)
+    # Amid much other arithmetic, LLVM cannot keep a full file of accumulators in place.
+    is_roomy &= not decoded or results <= 192
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
     is_direct = all(path == "BufferToLDS" for source, path, _ in tensors if source.block == 1)
     return Trip(cycles, lds_bytes, results, least, wanted, multiplies, is_roomy, fetching, read / lds_rate, is_direct)

@@ -21,6 +21,7 @@ from rrfunc.passes.support.costs import BYTES_PER_CYCLE, MEMORY_LATENCY
 LDS_LATENCY = 96
 """Cycles to allow between a read of LDS and its use."""
 _ISSUE_CYCLES = 8
+_FOR_DECODING = 96
 _MOVABLE = (Assign, Exchange, LoadGlobal, LoadLDSTile, LoadTileDirect2LDS, MatrixMultiply, StoreLDSTile)
 
 
@@ -138,4 +139,6 @@ class LoopBody:
         results = accumulator.slots * accumulator.dtype.bits // 32
         waves = self._graph.workgroup_size // self._graph.target.wave_size
         held = sum(self.registers(i) + 1 for i in self.staged_loads + self.register_loads) + len(self.copies)
+        decodes = any(isinstance(each.operation, Assign) and each.operation.expression.operands for each in self.body)
+        held += _FOR_DECODING * decodes
         return operand_registers(self._graph.target, waves, results) - held

@@ -12,7 +12,7 @@ from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
 from rrfunc.ir.operations import Assign, Role, TensorContraction
 from rrfunc.numerics.dtypes import DataType, bf16, e8m0, f16, f32
 from rrfunc.passes.support.tensors import LOADS, View, output_view, view_of
-from rrfunc.targets import SCALE_BLOCK, Instruction, Target
+from rrfunc.targets import SCALE_BLOCK, Amd, Instruction, Target
 from rrfunc.targets.instructions import lanewise
 
 ROLES: tuple[tuple[Role, Role], ...] = (("LHS", "LHS_SCALE"), ("RHS", "RHS_SCALE"))
@@ -125,7 +125,8 @@ def _offered(target: Target, product: Product) -> Iterator[Instruction]:
         for instruction in target.instructions(first.dtype, second.dtype, accumulator):
             if instruction.scales_per_lane or not scaled:
                 yield instruction
-    for wide in (bf16, f16):
+    # Decoding to f16 takes fewer instructions, but gfx90a flushes the subnormals that bf8 would become.
+    for wide in (bf16, f16) if target.name == "gfx90a" or not isinstance(target, Amd) else (f16, bf16):
         if all(_holds(wide, operand) for operand in operands):
             yield from target.instructions(wide, wide, accumulator)
     if accumulator is f32 or not accumulator.is_float or accumulator.bits > 32:
