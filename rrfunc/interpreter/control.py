@@ -144,6 +144,3 @@ def _barrier(barrier: ops.Barrier, machine: Lanes, _: Statement) -> None:
 def _fence(_: ops.Fence, machine: Lanes, __: Statement) -> None:
     for memory in machine.memories.values():
         memory.publish(machine.identities[machine.active_waves().any(1)])
-
-
-execute.register(ops.KeepOrder, Machine)(lambda *_: None)

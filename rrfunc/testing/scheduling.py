@@ -1,6 +1,6 @@
 """A strategy for schedules, with tiles small enough that small problems span several."""
 
-from math import lcm
+from math import lcm, prod
 from typing import Any
 
 from hypothesis import strategies as st
@@ -14,6 +14,8 @@ from rrfunc.testing.chains import rarely
 from rrfunc.testing.hopper_scheduling import tensor_core_fields
 
 _SWIZZLE_TILE = 64, 4
+_MOST_INSTRUCTIONS = 24
+"""In one trip of a wave. Longer trips find no other faults, and take far longer to check."""
 
 
 def _sometimes(one_in: int, *values: Any) -> st.SearchStrategy[Any]:
@@ -37,24 +39,38 @@ def schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
             return Schedule(**tensor_core_fields(draw, graph, found[0]) | fixed)
         offered = offered[-1:]
     asked = [each for each in offered if each.shape == fixed.get("instruction")]
-    instruction = draw(st.sampled_from(asked[:1] or offered[:2] * 4 + offered))
+    quick = [each for each in offered if _instructions_in(_least_share(found[0], each), each) <= _MOST_INSTRUCTIONS]
+    instruction = draw(st.sampled_from(asked[:1] or quick[:2] * 4 + quick or offered[:1]))
     fields = _movement(draw, graph.target, found[0], instruction) | _mapping(draw) | fixed
     return Schedule(**_tiling(draw, found[0], instruction, fields) | fields)
 
 
-def _tiling(draw: st.DrawFn, product: Product, instruction: Instruction, fields: dict[str, Any]) -> dict[str, Any]:
-    waves = fields.get("waves") or draw(st.sampled_from(((1, 1), (2, 1), (1, 2), (2, 2))))
-    jams = st.sampled_from((1, 2, 1, 2, 4, 3) if instruction.m <= 16 else (1, 2, 1))
+def _least_share(product: Product, instruction: Instruction, swizzled: bool = False) -> list[int]:
+    """The smallest tile of one wave that holds whole instructions, and whole units of every layout."""
     # Shallow instructions take several steps in a trip, or the K loop would be long.
-    tile = [instruction.m * waves[0] * draw(jams), instruction.n * waves[1] * draw(jams), max(instruction.k, 16)]
-    tile[2] *= draw(st.sampled_from((1, 2)))
+    share = [instruction.m, instruction.n, max(instruction.k, 16)]
     for operand in product.operands:
         for view, block in ((operand.data, 1), (operand.scales, operand.block)):
-            swizzled = _SWIZZLE_TILE if block > 1 and fields.get("swizzle_scale") else (1, 1)
-            rows, depth = view.user.layout.unit if view and view.user.layout else swizzled
-            tile[operand.side] = lcm(tile[operand.side], rows * waves[operand.side])
-            tile[2] = lcm(tile[2], depth * block)
-    return {"instruction": instruction.shape, "waves": waves, "tile": tuple(tile)}
+            natural = _SWIZZLE_TILE if block > 1 and swizzled else (1, 1)
+            rows, depth = view.user.layout.unit if view and view.user.layout else natural
+            share[operand.side], share[2] = lcm(share[operand.side], rows), lcm(share[2], depth * block)
+    return share
+
+
+def _instructions_in(share: list[int], instruction: Instruction) -> int:
+    return prod(share) // prod(instruction.shape)
+
+
+def _tiling(draw: st.DrawFn, product: Product, instruction: Instruction, fields: dict[str, Any]) -> dict[str, Any]:
+    waves = fields.get("waves") or draw(st.sampled_from(((1, 1), (2, 1), (1, 2), (2, 2))))
+    share = _least_share(product, instruction, bool(fields.get("swizzle_scale")))
+    jams = (1, 2, 1, 2, 4, 3) if instruction.m <= 16 else (1, 2, 1)
+    for axis, factors in enumerate((jams, jams, (1, 2))):
+        factor = draw(st.sampled_from(factors))
+        if _instructions_in(share, instruction) * factor <= _MOST_INSTRUCTIONS:
+            share[axis] *= factor
+    tile = share[0] * waves[0], share[1] * waves[1], share[2]
+    return {"instruction": instruction.shape, "waves": waves, "tile": tile}
 
 
 def _paths(target: Target, view: View) -> list[str]:
@@ -75,7 +91,10 @@ def _movement(draw: st.DrawFn, target: Target, product: Product, instruction: In
     if scales := [operand.scales for operand in product.operands if operand.scales]:
         fields["prefetch_scale"] = draw(_sometimes(3, False, True))
         if instruction.scales_per_lane == 1 and all(view.user.align >= 4 for view in scales):
-            fields["swizzle_scale"] = draw(st.sampled_from((None, True, False)))
+            fields["swizzle_scale"] = draw(st.sampled_from((None, True, True, False)))
+        if fields.get("swizzle_scale") and (wide := draw(_sometimes(2, (64, 8), (64, 16)))):
+            for name in (operand.name for operand in product.operands if operand.scales):
+                fields |= {f"swizzle_tile_{name}": wide, f"load_scale_{name}": "BufferToVGPR", "unroll": None}
     return fields
 
 
