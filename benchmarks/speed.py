@@ -72,7 +72,9 @@ def loops(figures):
         ]
         figures.setdefault("overhead", {})[label], figures.setdefault("occupancy", {})[label] = overheads, occupancies
         cells = [f"{each:.2f}" for each in overheads] + [f"{overheads[1] / overheads[0]:.1f}x"]
-        rows.append([label, *cells, *(f"{each:.1%}" for each in occupancies), ", ".join(filter(None, faults)) or "none"])
+        rows.append(
+            [label, *cells, *(f"{each:.1%}" for each in occupancies), ", ".join(filter(None, faults)) or "none"]
+        )
     table(["Kernel", "Overhead", "Triton's", "Ratio", "Modelled occupancy", "Triton's", "Faults"], rows)
 
 
@@ -98,7 +100,10 @@ def elementwise(_):
         counts = (emulator.whole_kernel(each.assembly).total for each in (kernel, built(f"axpy_{target}")))
         return [target, *counts, kernel.schedule.vector, 1024 // lanes]
 
-    table(["f32 axpy", "Instructions", "Triton's", "Elements a lane", "Triton's"], map(row, ("gfx942", "gfx950", "gfx1201")))
+    table(
+        ["f32 axpy", "Instructions", "Triton's", "Elements a lane", "Triton's"],
+        map(row, ("gfx942", "gfx950", "gfx1201")),
+    )
 
 
 def warm_seconds(gemm):
@@ -110,7 +115,9 @@ def warm_seconds(gemm):
 
 def cold_seconds(name):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-c", f"from benchmarks.gemms import twin_of; twin_of({name!r}).compile()"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", f"from benchmarks.gemms import twin_of; twin_of({name!r}).compile()"], check=True
+    )
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
