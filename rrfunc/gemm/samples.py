@@ -1,13 +1,16 @@
 """Random operands whose product cannot hide an error: every sum of them is exact, in any order."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-from rrfunc.numerics.dtypes import DataType
-from rrfunc.numerics.views import Array
+from rrfunc.binding.allocation import fitting_strides, numpy_array
+from rrfunc.ir.signature import Parameter
+from rrfunc.numerics.dtypes import DataType, u8
+from rrfunc.numerics.stored import Stored
+from rrfunc.numerics.views import Array, Geometry, Shape
 
 UNIT_SCALE = 127
 """The E8M0 code of 1."""
@@ -68,3 +71,18 @@ def real_values(elements: Array, codes: Array | None, block: int | None) -> Arra
     scales = np.ldexp(1.0, codes.astype(np.int32) - UNIT_SCALE)
     values *= np.repeat(scales, block or 1, axis=-1)[..., : values.shape[-1]]
     return values
+
+
+def uninitialised(parameter: Parameter, shape: Shape) -> Any:
+    """An argument that takes no memory until it is read, which the cycle model does not do."""
+    geometry = Geometry(parameter.dtype, parameter.bits, shape, (), parameter.layout, parameter.k_axis)
+    geometry = geometry._replace(strides=fitting_strides(parameter, geometry.stored_shape))
+    held_shape, byte_strides, item = geometry.in_bytes()
+    held_type = parameter.dtype if parameter.bits >= 8 else u8
+    storage = numpy_array(
+        Geometry(held_type, 8 * item, held_shape, tuple(each // item for each in byte_strides)), False
+    )
+    if not shape:
+        return storage
+    axis = parameter.k_axis if parameter.layout else geometry.strides.index(1) if parameter.bits < 8 else 0
+    return Stored(storage, parameter.dtype, shape, axis or 0, parameter.layout)

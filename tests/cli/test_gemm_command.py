@@ -156,6 +156,19 @@ class TestLoad:
         assert "not an AMDGPU code object" in rrfunc("gemm info k.s").err
 
 
+def test_launch_options_of_a_saved_kernel_can_be_changed(rrfunc):
+    assert rrfunc(f"gemm {SMALL} --wgts 16x16x32 --streamK --workgroupMappingDim 0 generate --co k.co").status == 0
+    Path("run.yaml").write_text("workgroupMappingValue: 2\nnumWGs: 5\n")
+    run = rrfunc("gemm validate --load k.co --loadRunParams run.yaml")
+    assert run.status == 0
+    assert "compiled again" in run.out and "workgroups=5" in run.out and "workgroup_mapping=(0, 2)" in run.out
+
+
+def test_model_needs_no_data_at_any_size(rrfunc):
+    run = rrfunc(f"gemm {MXFP4} --M 32768 --N 32768 --K 32768 --device emulator --wgts 64x64x128 benchmark --noCheck")
+    assert "modelled launch" in run.out
+
+
 def test_files_without_names_are_named_after_the_kernel(rrfunc):
     assert rrfunc(f"gemm {SMALL} --wgts 32x32x32 generate --asm --co validate").status == 0
     stem = "GEMM_half_half_half_TN_32x32x32_gfx950"
@@ -184,6 +197,7 @@ def test_files_without_names_are_named_after_the_kernel(rrfunc):
         ("--type_A int8 --type_B int8 --type_C int32 --type_D int32 --beta 0.5", 1, "whole numbers"),
         ("--scale_A SingleScale --scaleValue_A -1", 1, "E8M0"),
         ("--trans_A N --pretileA 16x32", 1, "--trans_A T"),
+        ("--M 99999 --N 99999 --wgts 32x32x32 validate", 1, "smaller sizes"),
         ("validat", 1, "not a subcommand"),
         ("--yaml r.yaml", 1, "`validate`"),
         ("--config absent.yaml", 1, "absent.yaml"),

@@ -55,8 +55,13 @@ def _root(path: Path) -> yaml.Node:
     try:
         # Left as text, `N`, `None` and "64" are read by the same code as flags.
         root: yaml.Node | None = yaml.compose(content, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as fault:
+        line = fault.problem_mark.line + 1 if fault.problem_mark else 1
+        raise FormatError(
+            f"line {line}: not valid YAML: {', '.join(filter(None, (fault.context, fault.problem)))}"
+        ) from None
     except yaml.YAMLError as fault:
-        raise FormatError(f"not valid YAML: {fault}") from None
+        raise FormatError(f"not text: {str(fault).splitlines()[0]}") from None
     except RecursionError:
         raise FormatError("nested too deeply") from None
     if root is None:

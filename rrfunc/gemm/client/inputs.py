@@ -8,16 +8,18 @@ import numpy as np
 from rrfunc.binding.allocation import fitting_strides, numpy_array
 from rrfunc.binding.samples import placed
 from rrfunc.codegen.manifest import Manifest
+from rrfunc.errors import LimitError
 from rrfunc.gemm.client.job import Job
 from rrfunc.gemm.client.problem import Matrix, Operand, Problem
 from rrfunc.gemm.client.values import normal_parameters
-from rrfunc.gemm.samples import UNIT_SCALE, exact_elements, exact_operand, limits_of, real_values
+from rrfunc.gemm.samples import UNIT_SCALE, exact_elements, exact_operand, limits_of, real_values, uninitialised
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.dtypes import DataType, e8m0
 from rrfunc.numerics.stored import Stored
 from rrfunc.numerics.views import Array, Geometry
 
 SEED = 31415
+ELEMENT_LIMIT = 1 << 31
 UNWRITTEN = 0x7B
 """Every byte of D before a launch. In each type of 16 bits or more it is a finite value far from any result."""
 
@@ -45,7 +47,11 @@ class Inputs(NamedTuple):
 
 def make_inputs(job: Job, parameters: tuple[Parameter, ...]) -> Inputs:
     problem, options, random = job.problem, job.options, np.random.default_rng(SEED)
-    m, n, _ = problem.sizes
+    m, n, k = problem.sizes
+    if (elements := m * k + k * n + m * n) > ELEMENT_LIMIT:
+        raise LimitError(
+            f"A, B and C have {elements:,} elements, and data is made for at most {ELEMENT_LIMIT:,}; use smaller sizes"
+        )
     a = _side(random, problem, problem.a, m, options.initMode_A)
     b = _side(random, problem, problem.b, n, options.initMode_B)
     c = exact_elements(random, (n, m), problem.c.dtype)
@@ -61,6 +67,15 @@ def make_inputs(job: Job, parameters: tuple[Parameter, ...]) -> Inputs:
         else:
             arguments.append(placed(parameter, value, 0) if isinstance(matrix, Matrix) else value)
     return Inputs(a, b, c.T, tuple(arguments))
+
+
+def arguments_to_model(problem: Problem, parameters: tuple[Parameter, ...]) -> list[Any]:
+    """The cycle model reads no array, so these cost nothing to make."""
+    numbers = iter([*filter(None, (problem.a.single_scale, problem.b.single_scale)), problem.alpha, problem.beta])
+    given = zip((each for each in parameters if each.role == "input"), problem.arguments(), strict=True)
+    return [
+        uninitialised(parameter, each.shape) if isinstance(each, Matrix) else next(numbers) for parameter, each in given
+    ]
 
 
 def unwritten_result(problem: Problem, manifest: Manifest) -> Array:

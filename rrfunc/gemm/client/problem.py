@@ -156,7 +156,9 @@ def with_defaults(options: Options) -> Options:
             continue
         filled["scaleBlockSize"] = options.scaleBlockSize or SCALE_BLOCK
         if options.swizzleScale:
-            filled["K_multiple"] = options.K_multiple or SCALES_IN_A_DWORD * filled["scaleBlockSize"]
+            filled["K_multiple"] = options.K_multiple or math.lcm(
+                SCALES_IN_A_DWORD * filled["scaleBlockSize"], options.mac_k or 1
+            )
         rows, blocks = tile or ((32, 8) if options.scaleSkipPermlane == "PreSwizzleScaleGFX950" else (64, 4))
         if options.scaleSkipPermlane != "None" and not getattr(options, f"scaleShuffleTile{side}"):
             depth = options.wave_k or (64 if options.wave_m == 32 else 128)

@@ -1,19 +1,19 @@
 """Validating and benchmarking a kernel wherever it can run, and the result file of that."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from rrfunc.emulator import Profile
+from rrfunc.emulator.hardware import GPUS
 from rrfunc.errors import DeviceError, TargetError
 from rrfunc.gemm.client.files import result_document
-from rrfunc.gemm.client.inputs import make_inputs
+from rrfunc.gemm.client.inputs import arguments_to_model, make_inputs
 from rrfunc.gemm.client.job import Generated, find_device
 from rrfunc.gemm.client.timing import Rounds, Timing, time_launches
 from rrfunc.gemm.client.validation import Validation, validate
 from rrfunc.runtime.devices.choice import Device
 from rrfunc.runtime.devices.driver import Driver
 from rrfunc.runtime.devices.emulator import Emulator
-
-EMULATED = ("gfx90a", "gfx942", "gfx950", "gfx1201")
 
 
 class Outcome(NamedTuple):
@@ -29,10 +29,13 @@ def run(generated: Generated, *, benchmark: bool, profile: bool = True) -> Outco
     job, kernel, device = generated.job, generated.kernel, _device(generated)
     if benchmark and device is None:
         raise TargetError(f"{kernel.target} is not emulated, so a benchmark needs its GPU; `validate` does not")
-    inputs = make_inputs(job, kernel.manifest.parameters)
-    validation = None if job.options.noCheck else validate(job, kernel, inputs, device)
-    timing = time_launches(job, kernel, inputs, device) if benchmark and isinstance(device, Driver) else None
-    modelled = kernel.profile(*inputs.arguments) if profile and isinstance(device, Emulator) else None
+    inputs = cache(lambda: make_inputs(job, kernel.manifest.parameters))
+    validation = None if job.options.noCheck else validate(job, kernel, inputs(), device)
+    timing = modelled = None
+    if isinstance(device, Driver) and benchmark:
+        timing = time_launches(job, kernel, inputs(), device)
+    elif isinstance(device, Emulator) and profile:
+        modelled = kernel.profile(*arguments_to_model(job.problem, kernel.manifest.parameters))
     return Outcome(device, validation, timing, modelled)
 
 
@@ -53,7 +56,7 @@ def _device(generated: Generated) -> Device | None:
                 f"`clang -target amdgcn-amd-amdhsa -mcpu={target} NAME.s -o NAME.co`, and load that"
             )
         return device
-    if target not in EMULATED:
+    if target not in GPUS:
         if not (generated.has_listing and generated.has_code_object):
             raise TargetError(f"{target} is not emulated, so an edited kernel can be checked only on its GPU")
         return None

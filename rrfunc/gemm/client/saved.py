@@ -44,31 +44,43 @@ def load_kernel(path: Path, flags: Settings) -> Generated:
     manifest = manifest_from_json(manifest_text.encode())
     sizes = dict(zip("MNK", manifest.schedule.problem or (), strict=False))
     original, job = plan(solution | sizes), plan(sizes | solution | flags)
-    _refuse_changes(job, original, flags, path)
     job = attrs.evolve(job, notes=tuple(note for note in job.notes if note not in original.notes))
 
     # rrfunc has no assembler or disassembler, so the other form exists only if the file is what it would generate.
     fresh = lower(original.command, manifest.target, manifest.schedule)
     if content.startswith(_ELF_MAGIC):
         same = fresh.code_object == content
-        return Generated(job, Kernel(manifest, "", content, fresh.assembly if same else None), has_listing=same)
+        loaded = Generated(job, Kernel(manifest, "", content, fresh.assembly if same else None), has_listing=same)
+    else:
+        listing = _as_text(content, path)
+        same = fresh.assembly.splitlines() == listing.splitlines()
+        kernel = Kernel(manifest, "", fresh.code_object if same else None, listing)
+        loaded = Generated(job, kernel, has_code_object=same)
+
+    if not (changed := _changes(job, original, flags)):
+        return loaded
+    if same and changed == in_groups(changed, "launch"):
+        # rocRoller takes these at launch, where here they are part of the code.
+        note = f"{path} is compiled again, with the {' and '.join(changed)} given"
+        return attrs.evolve(job, notes=(*job.notes, note)).generate()
+    raise ArgumentError(f"{path} was generated with another {', '.join(changed)}; leave that out, or generate anew")
+
+
+def _changes(job: Job, original: Job, flags: Settings) -> Settings:
+    """The flags that differ from the saved solution, if between them they ask for another kernel."""
+    fixed = in_groups(flags, "types", "solution", "launch")
+    changed = {name: value for name, value in fixed.items() if value != getattr(original.options, name)}
+    problem = in_groups(attrs.asdict(original.options, recurse=False), "problem")
+    asked = plan(attrs.asdict(job.options, recurse=False) | problem) if changed else original
+    identities = {(each.problem.target, each.command, each.schedule) for each in (asked, original)}
+    return changed if len(identities) > 1 else {}
+
+
+def _as_text(content: bytes, path: Path) -> str:
     try:
-        listing = content.decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise FormatError(f"{path} is neither a code object nor a listing in UTF-8") from None
-    same = fresh.assembly == listing
-    return Generated(job, Kernel(manifest, "", fresh.code_object if same else None, listing), has_code_object=same)
-
-
-def _refuse_changes(job: Job, original: Job, flags: Settings, path: Path) -> None:
-    def identity(each: Job) -> object:
-        problem = attrs.evolve(each.options, **in_groups(attrs.asdict(original.options, recurse=False), "problem"))
-        return plan(attrs.asdict(problem, recurse=False)).command, attrs.evolve(each.schedule, problem=None)
-
-    fixed = in_groups(flags, "types", "solution", "launch")
-    changed = [name for name, value in fixed.items() if value != getattr(original.options, name)]
-    if changed and (job.problem.target is not original.problem.target or identity(job) != identity(original)):
-        raise ArgumentError(f"{path} was generated with another {', '.join(changed)}; leave that out, or generate anew")
 
 
 def _read(path: Path) -> bytes:

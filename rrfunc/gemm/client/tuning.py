@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from rrfunc.emulator.hardware import GPUS
 from rrfunc.errors import TargetError
 from rrfunc.gemm.client.inputs import make_inputs
 from rrfunc.gemm.client.job import Job, find_device
 from rrfunc.gemm.client.problem import Matrix
-from rrfunc.gemm.client.running import EMULATED
 from rrfunc.gemm.client.timing import on_gpu
 from rrfunc.gemm.tuning.autotune import keep_for_matmul
 from rrfunc.gemm.tuning.search import OnGpu, Tuning, search
@@ -20,7 +20,7 @@ def tune(job: Job, seconds: float, max_candidates: int | None, executor: Any, wo
     device, call = find_device(job.options.device, target), None
     if isinstance(device, Driver):
         call = OnGpu(device, on_gpu(make_inputs(job, parameters), device))
-    elif target not in EMULATED:
+    elif target not in GPUS:
         raise TargetError(f"{target} is not emulated, so tuning needs its GPU")
     inputs = [each for each in parameters if each.role == "input"]
     given = zip(inputs, job.problem.arguments(), strict=True)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from attrs import evolve, frozen
 
-from rrfunc.binding.allocation import fitting_strides, numpy_array
 from rrfunc.binding.indices import Indices
 from rrfunc.binding.samples import make_arguments
 from rrfunc.errors import Error
 from rrfunc.frontend import translate
+from rrfunc.gemm.samples import uninitialised
 from rrfunc.interpreter import interpret
 from rrfunc.ir.expressions import Argument, Expr
 from rrfunc.ir.graph import KernelGraph
@@ -18,9 +18,8 @@ from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Parameter
 from rrfunc.ir.traversal import leaves
 from rrfunc.numerics.block_scaled import BlockScaled
-from rrfunc.numerics.dtypes import as_dtype, u8
-from rrfunc.numerics.stored import Stored
-from rrfunc.numerics.views import Geometry, Shape
+from rrfunc.numerics.dtypes import as_dtype
+from rrfunc.numerics.views import Shape
 from rrfunc.passes.identify_parallel_dimensions import identify_parallel_dimensions
 from rrfunc.passes.support.products import products
 from rrfunc.passes.support.tensors import LOADS, output_view, views
@@ -64,11 +63,10 @@ def model(workload: Workload, schedule: Schedule) -> float:
     check(workload, kernel, "emulator")
     arguments: dict[int, Any] = {}
     for each in _inputs(kernel.manifest.parameters):
-        value = 1 if each.by_value else _uninitialised(each, workload.shapes[each.name])
+        value = 1 if each.by_value else uninitialised(each, workload.shapes[each.name])
         if each.part == "scales":
-            value = BlockScaled(
-                arguments[each.position], value, each.k_axis or 0, block=workload.specs[each.position].block
-            )
+            spec = workload.specs[each.position]
+            value = BlockScaled(arguments[each.position], value, spec.axis, block=spec.block)
         arguments[each.position] = value
     return kernel.profile(*(value for _, value in sorted(arguments.items()))).cycles
 
@@ -119,18 +117,3 @@ def _small_shapes(graph: KernelGraph, shapes: Mapping[str, Shape], schedule: Sch
             limit = most.get(leaf.name, 2)
             values[leaf.name] = min(values[leaf.name], limit + -limit % leaf.multiple)
     return {name: tuple(Indices(each)(values)) for name, each in sizes.items()}
-
-
-def _uninitialised(parameter: Parameter, shape: Shape) -> Any:
-    """An argument that takes no memory until it is read, which the cycle model does not do."""
-    geometry = Geometry(parameter.dtype, parameter.bits, shape, (), parameter.layout, parameter.k_axis)
-    geometry = geometry._replace(strides=fitting_strides(parameter, geometry.stored_shape))
-    held_shape, byte_strides, item = geometry.in_bytes()
-    held_type = parameter.dtype if parameter.bits >= 8 else u8
-    storage = numpy_array(
-        Geometry(held_type, 8 * item, held_shape, tuple(each // item for each in byte_strides)), False
-    )
-    if not shape:
-        return storage
-    axis = parameter.k_axis if parameter.layout else geometry.strides.index(1) if parameter.bits < 8 else 0
-    return Stored(storage, parameter.dtype, shape, axis or 0, parameter.layout)
