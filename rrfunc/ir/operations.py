@@ -225,5 +225,4 @@ class Barrier(Operation):
 
 # fmt: off
 class Fence(Operation): """Orders this lane's global accesses before and after it, for the whole device."""
-class KeepOrder(Operation): """Does nothing, but LLVM moves no instruction across it."""
 # fmt: on

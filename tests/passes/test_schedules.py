@@ -114,3 +114,10 @@ def test_axes_of_length_one_get_a_schedule_that_compiles(shapes):
 
     for operands in ((a, b), (a.copy(), b.copy())):
         np.testing.assert_array_equal(rr.matmul(*operands, device="emulator:gfx950"), a @ b)
+
+
+def test_operands_with_no_contiguous_matrix_axis_get_a_schedule_that_compiles():
+    a = np.arange(2 * 20 * 64, dtype="f4").reshape(20, 64, 2).transpose(2, 0, 1) % 5
+    a = np.ascontiguousarray(a.transpose(1, 2, 0)).transpose(2, 0, 1)
+
+    np.testing.assert_array_equal(rr.matmul(a, a.swapaxes(1, 2), device="emulator:gfx950"), a @ a.swapaxes(1, 2))

@@ -42,7 +42,7 @@ def sources(product: Product) -> Iterator[Source]:
         aligned = view.aligned_bits(operand.k_axis if along_k else operand.row_axis)
         # A vector can run past the end of a row only if the next row lies after it.
         is_padded = along_k or (k.stride is not ZERO and k.size is not ONE)
-        return Source(name, operand.side, view, block, along_k, aligned if is_padded else view.user.bits)
+        return Source(name, operand.side, view, block, along_k, aligned if is_padded else 0)
 
     for operand in product.operands:
         yield source(operand.name, operand, operand.data, 1)

@@ -38,9 +38,9 @@ class View:
         return max(unit, key=lambda i: (self.axes[i].size is not ONE, i), default=None)
 
     def aligned_bits(self, fast: int | None) -> int:
-        """A number of bits that divides the start of every run of neighbours along an axis."""
+        """A number of bits that divides the start of every run of neighbours along an axis, or 0 if there are none."""
         if fast is None or self.axes[fast].stride is not ONE:
-            return self.user.bits
+            return 0
         others = [axis for i, axis in enumerate(self.axes, -len(self.axes)) if i != fast and axis.size is not ONE]
         return gcd(8 * self.user.align, *(common_factor(expand(axis.stride)) * self.user.bits for axis in others))
 
