@@ -50,7 +50,7 @@ class Binder:
         self._inputs = [each for each in parameters if each.role == "input"]
         self.outputs = sorted((each for each in parameters if each.role == "output"), key=lambda each: each.position)
         self._arity = max((each.position + 1 for each in self._inputs), default=0)
-        self._solve = lru_cache(SHAPES_KEPT)(ShapeRules(self.pointers, assumptions).solve)
+        self.solve = lru_cache(SHAPES_KEPT)(ShapeRules(self.pointers, assumptions).solve)
 
     def bind(self, arguments: Sequence[Any], out: Any = None) -> Binding:
         """The call with every array that it needs, for work on the host."""
@@ -76,7 +76,7 @@ class Binder:
             except ArgumentError as error:
                 raise ArgumentError(f"{parameter.label}: {error}") from None
 
-        shapes = self._solve(tuple(views[each.name].geometry if each.name in views else None for each in self.pointers))
+        shapes = self.solve(tuple(views[each.name].geometry if each.name in views else None for each in self.pointers))
         _check_memory([(each, views[each.name]) for each in self.pointers if each.name in views])
         is_empty = any(0 in shapes.geometries[each.name].shape for each in self.outputs)
         return Binding(shapes, views, scalars, tuple(outputs.values()), is_empty)

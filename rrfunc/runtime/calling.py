@@ -8,7 +8,7 @@ from rrfunc.binding.arguments import NUMBERS
 from rrfunc.binding.binder import Binder, Binding
 from rrfunc.errors import ArgumentError, DeviceError, LimitError
 from rrfunc.numerics.dlpack import consumer_stream
-from rrfunc.numerics.views import HOST, is_torch, view_of
+from rrfunc.numerics.views import HOST, Shape, is_torch, view_of
 from rrfunc.runtime.argument_block import LaunchIndices
 from rrfunc.runtime.devices import streams
 from rrfunc.runtime.devices.arrays import DeviceArray
@@ -17,6 +17,7 @@ from rrfunc.runtime.devices.driver import Driver
 from rrfunc.runtime.devices.emulator import Emulator
 from rrfunc.runtime.glance import ALIGNMENT_SEEN, glance
 from rrfunc.runtime.gpu_launch import GpuLaunch
+from rrfunc.runtime.nominal import nominal_call
 
 if TYPE_CHECKING:
     from rrfunc.runtime.kernel import Kernel
@@ -95,6 +96,12 @@ class Caller:
         call = self._binder.check(arguments, out)
         choose_device("emulator", call.device, self._manifest.target)
         return self._emulator_launch(self._binder.complete(call))
+
+    def nominal_profile(self) -> "tuple[Shape, emulator.Profile]":
+        """The shape of the result of a typical call, and that call's profile."""
+        call = nominal_call(self._manifest, self._binder)
+        shape = next((call.views[each.name].geometry.shape for each in self._binder.outputs), ())
+        return shape, emulator.profile(*self._emulator_launch(call))
 
     def time(self, arguments: tuple[Any, ...], out: Any, device: DeviceName, launches: int) -> float:
         if not isinstance(launches, int) or launches < 1:

@@ -1,23 +1,26 @@
 """What the compiler made of a kernel, and what would let it do better."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from attrs import frozen
+from attrs import field, frozen
 
 from rrfunc.emulator.static import Mix, Resources, main_loop, resources
+from rrfunc.errors import Error
 from rrfunc.ir.expressions import ONE, Argument, Literal
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Parameter
 from rrfunc.targets import Amd, as_target
 
 if TYPE_CHECKING:
+    from rrfunc.emulator import Profile
     from rrfunc.runtime.kernel import Kernel
 
 WIDEST_ACCESS = 16
 
 
-@frozen
+@frozen(slots=False)
 class Report:
     """`resources` and `main_loop` are read from amdgcn assembly, and are None on other targets."""
 
@@ -31,6 +34,19 @@ class Report:
     compile_seconds: float
     from_cache: bool
     hints: tuple[str, ...]
+    to_profile: "Kernel | None" = field(eq=False, repr=False)
+
+    @property
+    def profile(self) -> "Profile | None":
+        """The emulator's, for the schedule's problem or else sizes of 4096. None if no such call can be modelled."""
+        return self._modelled[1] if self._modelled else None
+
+    @cached_property
+    def _modelled(self) -> "tuple[tuple[int, ...], Profile] | None":
+        try:
+            return self.to_profile.caller.nominal_profile() if self.to_profile else None
+        except (Error, MemoryError, ValueError):  # The last two are NumPy's refusals of a size.
+            return None
 
     @property
     def spills(self) -> int | None:
@@ -46,6 +62,8 @@ class Report:
             )
         if self.main_loop:
             rows.append(("main loop", str(self.main_loop)))
+        if self._modelled:
+            rows.append(("modelled", _summary(*self._modelled)))
         if self.compile_seconds:
             rows.append(("compiled", f"in {self.compile_seconds * 1e3:.0f} ms{', from the cache' * self.from_cache}"))
         rows += [("hint", hint) for hint in self.hints]
@@ -65,7 +83,15 @@ def report_of(kernel: "Kernel") -> Report:
         kernel.seconds,
         kernel.from_cache,
         tuple(hint for each in manifest.parameters if each.role in ("input", "output") for hint in _hints(each)),
+        kernel if is_amd else None,
     )
+
+
+def _summary(shape: tuple[int, ...], profile: "Profile") -> str:
+    parts = [f"{profile.cycles:,.0f} cycles for a result of shape {shape}"]
+    if profile.loop and profile.loop.occupancy:
+        parts.append(f"main loop {profile.loop.cycles:,.0f} cycles a trip, matrix pipe {profile.loop.occupancy:.1%}")
+    return "; ".join([*parts, f"{len(profile.bank_conflicts) or 'no'} instructions with LDS bank conflicts"])
 
 
 def _hints(parameter: Parameter) -> Iterator[str]:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import yaml
 
 import rrfunc as rr
 from rrfunc.binding import allocation
@@ -245,3 +246,23 @@ print(json.dumps([without_driver, refusal()]))
     without_driver, without_package = json.loads(printed)
     assert "needs ROCm's driver" in without_driver or "find an AMD GPU" in without_driver
     assert "pip install 'rrfunc[hip]'" in without_package
+
+
+def test_the_benchmark_reports_the_drivers_times(hip, capsys, tmp_path):
+    flags = "--hgemm --M 32 --N 32 --K 64 --num_warmup 1 --num_outer 2 --num_inner 3 --rotating_buff_size 25000"
+    assert main(["gemm", *flags.split(), "--device", "1", "benchmark", "--yaml", str(tmp_path / "r.yaml")]) == 0
+    assert "mean 2,000.0 us, median 2,000.0 us over 6 launches" in capsys.readouterr().out
+    result = yaml.safe_load((tmp_path / "r.yaml").read_text())
+    assert (result["solution"]["architecture"]["ArchString"], result["benchmark"]["device"]) == ("gfx942", 1)
+    assert (result["benchmark"]["kernelExecute"], result["benchmark"]["correct"]) == ([2_000_000] * 6, True)
+    assert [gpu for gpu, _ in hip.launches] == [1] * 10
+
+
+def test_tuning_ranks_by_the_drivers_times(hip, monkeypatch, tmp_path):
+    monkeypatch.setenv("RRFUNC_CACHE_DIR", str(tmp_path))
+    a = np.ones((16, 32), np.float16)
+    with ThreadPoolExecutor(1) as thread:
+        tuning = rr.autotune(rr.matmul, a, a.T, device="hip", max_candidates=2, executor=thread, workers=1)
+    assert tuning.is_measured
+    assert [trial.cost for trial in tuning.trials] == pytest.approx([2e-3] * 2)
+    assert json.loads(tuning.saved_to.read_text())["ranked_by"] == "measured time"

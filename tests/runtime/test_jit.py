@@ -215,6 +215,15 @@ def test_the_report_says_what_was_made_and_what_would_be_faster():
     assert f"{tuned.resources.vgprs} VGPR" in str(tuned)
 
 
+def test_the_report_profiles_the_problem_that_the_kernel_was_made_for():
+    a, b = rr.quantize(np.ones((3, 64, 512)), rr.fp4), rr.quantize(np.ones((512, 128)), rr.fp4, 0)
+    arguments = a.with_layout(rr.pre_swizzle_scale_gfx950()), b, np.ones(128, np.float32)
+    kernel = rr.jit(linear, DEVICE).kernel(*arguments)
+    assert kernel.report.profile == kernel.profile(*arguments)
+    assert "cycles for a result of shape (3, 64, 128)" in str(kernel.report)
+    assert rr.jit(add, DEVICE).kernel(X, 1.0).report.profile.bytes_stored == 4096 * 4096 * 4
+
+
 def test_a_profile_runs_nothing():
     x, out = np.ones(1 << 20, np.float32), np.zeros(1 << 20, np.float32)
     assert rr.jit(add, DEVICE).kernel(x, x).profile(x, x, out=out).bytes_stored == out.nbytes
