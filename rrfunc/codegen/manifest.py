@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from rrfunc.ir.expressions import Expr
-from rrfunc.ir.hopper import TensorMap
+from rrfunc.ir.hopper_layouts import TensorMap
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Assumption, Parameter
 from rrfunc.numerics.dtypes import DataType

@@ -14,6 +14,7 @@ from rrfunc.ir import hopper as ops
 from rrfunc.ir.dimensions import LDS
 from rrfunc.ir.evaluate import Array
 from rrfunc.ir.graph import Statement
+from rrfunc.ir.hopper_layouts import Descriptor
 from rrfunc.numerics.dtypes import DataType
 from rrfunc.targets.nvidia import WARPGROUP
 
@@ -37,7 +38,7 @@ def _accumulate(machine: Lanes, tile: int, slots: range, lhs: Operand, rhs: Oper
     machine.write(tile, result, slots)
 
 
-def _reader(machine: Lanes, tag: int, buffer: Array, operand: ops.Descriptor, rows: int) -> Callable[[], Operand]:
+def _reader(machine: Lanes, tag: int, buffer: Array, operand: Descriptor, rows: int) -> Callable[[], Operand]:
     lds, offset = machine.graph.coordinates.node(tag, LDS), of_each_wave(machine, operand.offset)
     size, span = lds.dtype.bits // 8, operand.span
     row, k = np.indices((rows, 32 // size))

@@ -11,7 +11,7 @@ from rrfunc.passes.complete_schedule import complete_schedule
 from rrfunc.passes.decode_operands import decode_operands
 from rrfunc.passes.divide_by_multiplying import divide_by_multiplying
 from rrfunc.passes.hoist_addresses import hoist_addresses
-from rrfunc.passes.hopper import add_bulk_stores, add_producer, add_split_k, keep_workgroups, share_loads
+from rrfunc.passes.hopper.declared import add_bulk_stores, add_producer, add_split_k, keep_workgroups, share_loads
 from rrfunc.passes.identify_parallel_dimensions import identify_parallel_dimensions
 from rrfunc.passes.interleave import interleave
 from rrfunc.passes.lower_linear import lower_linear

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rrfunc as rr
+from rrfunc.runtime.specialise import describe
+from rrfunc.runtime.variants import Traced, choose_variant
 
 TARGET = "sm_90a"
 
@@ -20,6 +22,18 @@ def scaled(shape, dtype, axis, seed=0, layout=None):
     scales = np.random.default_rng(seed).integers(126, 129, (rows, -(-depth // 32)), np.uint8)
     made = rr.BlockScaled(values((rows, depth), dtype, seed), scales, axis=1).with_layout(scales=layout)
     return made if axis else made.T
+
+
+def variant(function, arguments, schedule):
+    """What `jit` would compile for these arguments, found without a GPU."""
+    specs, views = zip(*map(describe, arguments), strict=True)
+    traced = Traced.of(function, specs)
+    return choose_variant(traced, views, None).variant(traced.command, TARGET, schedule)
+
+
+def translated(function, arguments, schedule):
+    chosen = variant(function, arguments, schedule)
+    return rr.translate(chosen.command, TARGET, chosen.schedule)
 
 
 def plain(a, b):

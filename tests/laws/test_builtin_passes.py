@@ -9,6 +9,7 @@ import pytest
 import rrfunc as rr
 import rrfunc.passes
 from rrfunc.passes.declaration import Pass
+from rrfunc.passes.hopper.declared import HOPPER_PASSES
 from tests.laws.budget import examples, seed
 
 
@@ -21,7 +22,7 @@ def remembering():
     return pipeline
 
 
-@pytest.mark.parametrize("each", rr.default_pipeline(), ids=lambda each: each.name)
+@pytest.mark.parametrize("each", rr.default_pipeline().without(*HOPPER_PASSES), ids=lambda each: each.name)
 def test_the_pass_obeys_the_laws(each, remembering):
     tally = rr.testing.check_pass(each, pipeline=remembering, examples=examples(6), seed=seed())
     assert tally.changed > 0

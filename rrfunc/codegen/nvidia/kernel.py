@@ -11,7 +11,8 @@ from rrfunc.codegen.nvidia.ptx import ptx
 from rrfunc.ir.dimensions import Lane, Wavefront, Workgroup, Workitem
 from rrfunc.ir.expressions import ZERO, AtLaunch, Expr
 from rrfunc.ir.graph import Statement
-from rrfunc.ir.hopper import Launch, Producer, TensorMap
+from rrfunc.ir.hopper import Launch, Producer
+from rrfunc.ir.hopper_layouts import TensorMap
 from rrfunc.targets import Nvidia
 from rrfunc.targets.nvidia import WARPGROUP
 

@@ -10,6 +10,7 @@ from rrfunc.ir import hopper as ops
 from rrfunc.ir.dimensions import LDS
 from rrfunc.ir.expressions import ZERO, Expr
 from rrfunc.ir.graph import Statement
+from rrfunc.ir.hopper_layouts import Descriptor
 from rrfunc.ir.operations import MatrixMultiply
 from rrfunc.numerics.dtypes import bf8, bf16, f16, f32, fp8, i8, i32, u8
 from rrfunc.targets import Nvidia
@@ -34,7 +35,7 @@ def _write(function: Function, tile: int, first: int, values: list[Value]) -> No
         function.registers.write(tile, slot, 1, value)
 
 
-def _descriptor(function: Function, tag: int, buffer: Expr, operand: ops.Descriptor) -> Value:
+def _descriptor(function: Function, tag: int, buffer: Expr, operand: Descriptor) -> Value:
     """In units of 16 bytes: the start, the step from slab to slab, and that from eight lines to the next eight."""
     builder = function.builder
 
@@ -44,7 +45,7 @@ def _descriptor(function: Function, tag: int, buffer: Expr, operand: ops.Descrip
 
     size = function.graph.coordinates.node(tag, LDS).size
     moved = function.index(operand.offset // 16 + buffer * (size // 16) + (max(operand.slab // 16, 1) << 16))
-    low = builder.binary("add", function.once((ops.Descriptor, tag), start), moved)
+    low = builder.binary("add", function.once((Descriptor, tag), start), moved)
     high = integer(operand.span // 2 | _SWIZZLE_CODES[operand.span] << 30)
     return ptx(builder, "mov.b64 $0, {$1, $2};", low, high, outputs=["i64"], pure=True)[0]
 

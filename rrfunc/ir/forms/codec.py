@@ -17,7 +17,7 @@ from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Edge
 from rrfunc.ir.expressions import Expr
 from rrfunc.ir.graph import Hypergraph, KernelGraph
-from rrfunc.ir.hopper import Descriptor, TensorMap
+from rrfunc.ir.hopper_layouts import Descriptor, TensorMap
 from rrfunc.ir.operations import Address, Operation
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Assumption, Parameter

@@ -7,6 +7,7 @@ from pathlib import Path
 from pyrsistent import PMap
 
 from rrfunc.errors import FormatError, LimitError
+from rrfunc.ir import hopper  # noqa: F401 - only the operations that are defined can be read.
 from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Edge
 from rrfunc.ir.forms.codec import decode, encode

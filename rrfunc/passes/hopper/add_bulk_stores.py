@@ -10,19 +10,17 @@ from rrfunc.ir.hopper import AwaitStores, BulkStore
 from rrfunc.ir.indexing import FORWARD, index_of, tensor_axes
 from rrfunc.ir.operations import StoreGlobal, StoreLDSTile
 from rrfunc.ir.simplify import Substitution
-from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.hopper.boxes import ALIGNMENT, WIDEST_SPAN, Slabs, box_at
-from rrfunc.passes.hopper.fragments import UNIT_SLOTS, WAVE_ROWS, first_side, uses_tensor_cores
+from rrfunc.passes.hopper.fragments import UNIT_SLOTS, WAVE_ROWS, first_side
 from rrfunc.passes.support.chains import Chain, hardware
 
 SPARE_LDS = 2 * ALIGNMENT
 """For barriers and counts."""
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("mask_edges", "add_bulk_stores"))
 def add_bulk_stores(graph: KernelGraph) -> KernelGraph:
     """Each wave puts boxes of its results in buffers of its own, as many as LDS has room for, and uses them in turn."""
-    if not uses_tensor_cores(graph) or "ViaLDS" not in str(graph.schedule.store):
+    if "ViaLDS" not in str(graph.schedule.store):
         return graph
     editor, outputs = Editor(graph), {each.name for each in graph.parameters if each.role == "output"}
     stores: dict[int, list[Statement]] = {}

@@ -15,8 +15,6 @@ from rrfunc.ir.operations import Assign, ConditionalOp, ForLoopOp, LoadGlobal, L
 from rrfunc.ir.reindex import Reindexer
 from rrfunc.ir.simplify import simplify
 from rrfunc.numerics.dtypes import i64, u32, u64
-from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.hopper.fragments import uses_tensor_cores
 from rrfunc.passes.support.chains import variable
 from rrfunc.passes.support.grid import is_k_loop, set_coordinates
 
@@ -24,15 +22,12 @@ PROMOTED_STEPS = 4
 """The tensor cores keep only some 14 bits of a sum of 8-bit floats, so it moves to f32 after this many instructions."""
 
 
-@declare_pass(needs=("split_accesses",), precedes=("add_producer", "unroll_loops", "allocate_lds"), reorders_sums=True)
 def add_producer(graph: KernelGraph) -> KernelGraph:
     """Both sides walk the same tiles and trips.
 
     producer, each trip:   claim the stage; load into it
     the others:            await the stage; multiply; release the last stage, once its multiplies are done
     """
-    if not uses_tensor_cores(graph):
-        return graph
     editor = Editor(graph)
     rings = {each.tag: _Ring(editor, each) for each in walk(graph.program) if is_k_loop(each)}
 

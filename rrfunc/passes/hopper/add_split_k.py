@@ -12,8 +12,7 @@ from rrfunc.ir.operations import Access, Assign, ConditionalOp, ForLoopOp, LoadG
 from rrfunc.ir.reindex import Reindexer
 from rrfunc.ir.signature import Assumption
 from rrfunc.ir.simplify import simplify
-from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.hopper.fragments import UNIT_SLOTS, uses_tensor_cores
+from rrfunc.passes.hopper.fragments import UNIT_SLOTS
 from rrfunc.passes.support.chains import Chain, hardware, variable
 from rrfunc.passes.support.grid import FLAT, MOST_TILES, is_k_loop, set_coordinates, tile_setter
 from rrfunc.passes.support.partial_sums import scratch, scratch_user
@@ -21,10 +20,9 @@ from rrfunc.passes.support.partial_sums import scratch, scratch_user
 _SLOTS_IN_FLIGHT = 144
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("add_split_k", "mask_edges"), reorders_sums=True)
 def add_split_k(graph: KernelGraph) -> KernelGraph:
     """The second launch has a workgroup for each batch of each tile's epilogue, and adds the parts in K order."""
-    if not uses_tensor_cores(graph) or graph.schedule.split_k == 1:
+    if graph.schedule.split_k == 1:
         return graph
     return _Splitter(graph).run()
 

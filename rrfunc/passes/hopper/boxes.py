@@ -7,7 +7,7 @@ from attrs import frozen
 
 from rrfunc.ir.dimensions import SubDimension, User
 from rrfunc.ir.expressions import ONE, ZERO, Expr, literal
-from rrfunc.ir.hopper import TensorMap
+from rrfunc.ir.hopper_layouts import TensorMap
 from rrfunc.ir.simplify import simplify
 from rrfunc.passes.support.chains import Chain
 from rrfunc.passes.support.tensors import View

@@ -11,7 +11,7 @@ from rrfunc.errors import ScheduleError
 from rrfunc.ir.expressions import Expr, Literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
-from rrfunc.passes.complete_schedule import product_schedules, wave_schedules
+from rrfunc.passes.complete_schedule import wave_schedules
 from rrfunc.passes.hopper.add_bulk_stores import SPARE_LDS
 from rrfunc.passes.hopper.boxes import CHUNK_BYTES, MOST_AXES, WIDEST_SPAN, is_reachable, is_storable, slabs_of
 from rrfunc.passes.hopper.costs import Stream, Work, launch_cycles
@@ -43,8 +43,7 @@ class _Shape(NamedTuple):
         return first_side(self.instructions[0].shape, self.waves)
 
 
-@product_schedules.register(Nvidia)
-def _schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Iterator[Schedule]:
+def schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Iterator[Schedule]:
     """Types that the tensor cores do not take are multiplied in the lanes, as on any target."""
     given = graph.schedule
     offered = [
@@ -131,7 +130,9 @@ class _Chooser:
                 m, n = (rows[side] * jams[side != first] for side in (0, 1))
                 is_spare = any(side >= 2 * size + 8 and side > least for side, size, least in self._covers(m, n, first))
                 if given.instruction or given.waves or not is_spare:
-                    depths = (2 * line, 4 * line, 8 * line) if not in_lds else (line, 2 * line)[: 1 + (m * n <= 4096)]
+                    depths = (
+                        (2 * line, 4 * line, 8 * line) if not in_lds else (line, 2 * line)[: 1 + (m * n <= 128 * 128)]
+                    )
                     yield from (_Shape(instructions, waves, (m, n, depth)) for depth in depths)
 
     def _covers(self, m: int, n: int, first: int) -> Iterator[tuple[int, int, int]]:

@@ -5,12 +5,10 @@ from math import gcd
 from attrs import frozen
 
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.graph import KernelGraph
-from rrfunc.passes.lower_tiles import place_results
 from rrfunc.passes.support.chains import Chain
 from rrfunc.passes.support.results import Results
 from rrfunc.passes.support.tiling import Tiling
-from rrfunc.targets import Mma, Nvidia
+from rrfunc.targets import Mma
 
 WAVE_ROWS = 16
 """Of the first operand, in one instruction."""
@@ -18,11 +16,6 @@ UNIT_SLOTS = 4
 """A lane's results for eight rows of the second operand."""
 _LONGEST_RUN = 16
 """With more neighbours along K in each lane, the reads of a 16-bit operand would meet in the banks of LDS."""
-
-
-def uses_tensor_cores(graph: KernelGraph) -> bool:
-    """Of a graph whose schedule is complete."""
-    return isinstance(graph.target, Nvidia) and (graph.schedule.instruction or (0, 0, 0))[2] >= 16
 
 
 def first_side(shape: tuple[int, int, int], waves: tuple[int, int]) -> int:
@@ -53,7 +46,7 @@ class MmaResults(Results):
     Waves count fastest along the first operand, where a warpgroup's waves take its rows in turn.
     """
 
-    def __init__(self, editor: Editor, tiling: Tiling, instruction: Mma) -> None:
+    def __init__(self, instruction: Mma, editor: Editor, tiling: Tiling, _output_bits: int) -> None:
         self.first = first_side(instruction.shape, tiling.waves)
         super().__init__(editor, mma_tiling(tiling), 1)
         self.instruction = instruction
@@ -76,6 +69,3 @@ class MmaResults(Results):
         group, member = chain.digits(self._wave(chain, self.first), self.instruction.waves)
         sides = [[group, jam, member, half, row], [self._wave(chain, 1 - self.first), unit, pair, within]]
         return sides[::-1] if self.first else sides
-
-
-place_results.register(Mma)(lambda instruction, editor, tiling, _: MmaResults(editor, tiling, instruction))

@@ -10,7 +10,8 @@ from rrfunc.ir.dimensions import LDS, OperandIndex, SubDimension, ThreadTile, Us
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import ZERO, Expr, ceil_divide, literal
 from rrfunc.ir.graph import Statement, statement
-from rrfunc.ir.hopper import BulkLoad, Descriptor, GroupMultiply, WaveMultiply
+from rrfunc.ir.hopper import BulkLoad, GroupMultiply, WaveMultiply
+from rrfunc.ir.hopper_layouts import Descriptor
 from rrfunc.ir.indexing import REVERSE
 from rrfunc.ir.operations import Assign, ForLoopOp, LoadGlobal, LoadLDSTile
 from rrfunc.ir.simplify import simplify
@@ -18,7 +19,6 @@ from rrfunc.passes.hopper.boxes import Slabs, box_at, slabs_of
 from rrfunc.passes.hopper.fragments import UNIT_SLOTS, WAVE_ROWS, MmaResults, mma_tiling
 from rrfunc.passes.hopper.routes import BULK, Route, route_of
 from rrfunc.passes.hopper.scratch_copies import copy_to_scratch
-from rrfunc.passes.lower_tiles import k_loop_for
 from rrfunc.passes.support.chains import Chain
 from rrfunc.passes.support.grid import K_LOOP
 from rrfunc.passes.support.k_loop import KLoop
@@ -43,10 +43,16 @@ class MmaLoop(KLoop):
     """Each trip loads its tiles and then multiplies them. `add_producer` makes a pipeline of that."""
 
     def __init__(
-        self, editor: Editor, product: Product, tiling: Tiling, results: MmaResults, numbers: Sequence[int]
+        self,
+        instruction: Mma,
+        editor: Editor,
+        product: Product,
+        tiling: Tiling,
+        results: MmaResults,
+        numbers: Sequence[int],
     ) -> None:
         super().__init__(editor, product, mma_tiling(tiling), results, numbers)
-        self._instruction = tiling.instruction
+        self._instruction = instruction
         self._order = product.operands[results.first], product.operands[1 - results.first]
         self._loads: list[Statement] = []
 
@@ -162,6 +168,7 @@ class MmaLoop(KLoop):
         source, lds = editor.add(user), editor.add(LDS(user.dtype, slabs.size, asynchronous=True))
         problem, other = editor.graph.schedule.problem, 1 - operand.side
         passing = problem is not None and problem[other] <= _READERS_IN_STEP * tile[other] and len(axes) == len(numbers)
+        passing &= k_axis.block == 1  # A cache line of scales serves several trips.
         batch = list(zip(axes[-3::-1], numbers[-3::-1], strict=False))
         for byte, line in combinations(range(0, slabs.width, slabs.span), range(0, lines, slabs.box_lines)):
             matrix = (column_axis, column_tile * columns + 8 * byte // user.bits), (line_axis, line_tile * lines + line)
@@ -169,6 +176,3 @@ class MmaLoop(KLoop):
             load = BulkLoad(tensor, origin, slabs.offset(ZERO + line, ZERO + byte), passing=passing)
             self._loads.append(statement(load, USER=source, LDS=lds))
         return _Staged(lds, slabs, along_k)
-
-
-k_loop_for.register(Mma)(lambda _, *arguments: MmaLoop(*arguments))

@@ -6,16 +6,13 @@ from rrfunc.ir.expressions import Minimum, literal
 from rrfunc.ir.graph import KernelGraph, statement
 from rrfunc.ir.operations import ForLoopOp
 from rrfunc.ir.simplify import simplify
-from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.hopper.fragments import uses_tensor_cores
 from rrfunc.passes.support.grid import FLAT, tile_setter
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("keep_workgroups", "add_producer"))
 def keep_workgroups(graph: KernelGraph) -> KernelGraph:
     """tile(workgroup)   ->   for number in range(workgroup, tiles, workgroups): tile(number)"""
     schedule = graph.schedule
-    if not uses_tensor_cores(graph) or schedule.stream_k or not schedule.workgroups:
+    if schedule.stream_k or not schedule.workgroups:
         return graph
     editor, setter = Editor(graph), tile_setter(graph, FLAT)
     assert setter is not None

@@ -7,16 +7,13 @@ from rrfunc.ir.hopper import BulkLoad
 from rrfunc.ir.indexing import coordinate_at
 from rrfunc.ir.simplify import simplify
 from rrfunc.ir.traversal import leaves
-from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.hopper.fragments import uses_tensor_cores
 from rrfunc.passes.support.grid import tile_setter
 
 
-@declare_pass(needs=("add_producer", "map_workgroups"), idempotent=True)
 def share_loads(graph: KernelGraph) -> KernelGraph:
     """Of each box that does not depend on which of the two a workgroup is, each loads half the lines, for both."""
     cluster = graph.schedule.cluster or (1, 1)
-    if not uses_tensor_cores(graph) or cluster == (1, 1):
+    if cluster == (1, 1):
         return graph
     setter = tile_setter(graph, cluster.index(2))
     assert setter is not None
@@ -24,7 +21,7 @@ def share_loads(graph: KernelGraph) -> KernelGraph:
 
     def shared(each: Statement) -> list[Statement]:
         load = each.operation
-        if not isinstance(load, BulkLoad) or load.shared or load.tensor.lines % 16:
+        if not isinstance(load, BulkLoad) or load.tensor.lines % 16:
             return [each]
         if any(number in leaves(index) for index in load.origin):
             return [each]

@@ -5,7 +5,7 @@ from typing import Any
 
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.ir.expressions import Expr
-from rrfunc.ir.hopper import TensorMap
+from rrfunc.ir.hopper_layouts import TensorMap
 
 _MAP_BYTES, _MAP_ALIGNMENT = 128, 64
 _MAPS_KEPT = 64
