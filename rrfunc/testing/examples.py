@@ -21,14 +21,23 @@ from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.views import Shape
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which
-from rrfunc.targets import Target
-from rrfunc.targets.amd import AMD_TARGETS
-from rrfunc.testing.functions import LAYOUT_CODE, Computation, computations, scales_shape
+from rrfunc.targets import TARGETS, Target
+from rrfunc.testing.functions import (
+    LAYOUT_CODE,
+    OPERANDS,
+    Computation,
+    computations,
+    elementwise,
+    products,
+    scales_shape,
+)
 from rrfunc.testing.scheduling import schedules
 
 _SEEDS = st.integers(0, 255)
 _ELEMENTS_SHOWN = 16
 _ANY_TARGET = "gfx950"
+_TARGETS = (*[_ANY_TARGET] * 5, *TARGETS, "sm_90a")
+"""Those on which more passes have work to do come up more often."""
 
 
 @frozen(slots=False, repr=False)
@@ -116,9 +125,21 @@ def cases(
 ) -> Case:
     """`functions` is `computations()` unless given, and `fixed` are fields that every schedule has."""
     computation = draw(computations() if functions is None else functions)
-    target = str(draw(st.sampled_from(targets or ["gfx950"] * len(AMD_TARGETS) + list(AMD_TARGETS))))
+    target = str(draw(st.sampled_from(targets or _TARGETS)))
     schedule = draw(schedules(translate(computation.command, target), **fixed))
     return Case(computation, target, schedule, draw(_SEEDS))
+
+
+def families(*, exact_sums: bool) -> list[st.SearchStrategy[Case]]:
+    """All cases, and then the kinds that hold what some passes look for far more often than the whole does."""
+    scaled = [each for each in OPERANDS if all(each[2:])]
+    halves = [each for each in OPERANDS if each[0].bits == each[1].bits == 16]
+    return [
+        cases(computations(exact_sums=exact_sums)),
+        cases(elementwise(exact_sums=exact_sums)),
+        cases(products(scaled, tidy=True, exact_sums=exact_sums), ["gfx950"]),
+        cases(products(halves, tidy=True, exact_sums=exact_sums), ["sm_90a"]),
+    ]
 
 
 def commands() -> st.SearchStrategy[Command]:

@@ -25,7 +25,7 @@ Operands = tuple[DataType, DataType, bool, bool]
 
 OPERANDS: tuple[Operands, ...] = (
     *((a, a, False, False) for a in (t.f16, t.f32, t.bf16, t.f16, t.i8, t.fp8, t.fp8_fnuz, t.f64, t.fp4)),
-    *((a, b, True, True) for a, b in [(t.fp4, t.fp4)] * 3 + [(t.fp8, t.fp8), (t.fp6, t.bf6), (t.bf8, t.fp4)]),
+    *((a, b, True, True) for a, b in [(t.fp4, t.fp4)] * 4 + [(t.fp8, t.fp8), (t.fp6, t.bf6), (t.bf8, t.fp4)]),
     (t.fp8, t.bf8, False, False),
     (t.fp4, t.fp8, True, False),
     (t.bf16, t.fp4, False, True),
@@ -84,12 +84,16 @@ class _Style(NamedTuple):
 
     aligned: bool
     literal_ones: bool
+    tidy: bool = False
+
+    def is_odd(self, draw: st.DrawFn, one_in: int) -> bool:
+        return not self.tidy and draw(rarely(one_in))
 
 
-def _sizes(limit: int, round_to: int) -> st.SearchStrategy[int]:
+def _sizes(limit: int, round_to: int, is_round: st.SearchStrategy[bool]) -> st.SearchStrategy[int]:
     """Spread over the whole range, which hypothesis's own integers are not, and often a round number."""
-    parts = st.integers(0, limit // round_to - 1), st.integers(1, round_to), st.booleans()
-    return st.builds(lambda whole, part, is_round: whole * round_to + (round_to if is_round else part), *parts)
+    parts = st.integers(0, limit // round_to - 1), st.integers(1, round_to), is_round
+    return st.builds(lambda whole, part, rounded: whole * round_to + (round_to if rounded else part), *parts)
 
 
 @st.composite
@@ -98,6 +102,7 @@ def _tensors(
 ) -> Tensor:
     """Assumptions that hold for this shape, with axis `fast` contiguous. With a layout, that axis is K."""
     rank, known = len(shape), draw(st.sampled_from(("nothing", "multiples", "nothing", "multiples", "sizes")))
+    known = "multiples" if style.tidy else known
     strided = not (style.aligned or layout) and dtype.bits >= 8 and draw(rarely(8))
     return Tensor(
         dtype,
@@ -106,7 +111,7 @@ def _tensors(
         strides=None if layout else [1 if axis == fast % rank and not strided else None for axis in range(rank)],
         align=max(16 if style.aligned else 1, dtype.bits // 8),
         multiples=[min(size & -size, 256) for size in shape] if known == "multiples" else None,
-        large=draw(rarely(16)),
+        large=style.is_odd(draw, 16),
         layout=layout,
         k_axis=fast if layout else None,
     )
@@ -161,7 +166,7 @@ def elementwise(
     allows functions such as exp, which a compiled kernel computes only to within a bound.
     """
     outer = draw(st.lists(st.integers(1, 5), max_size=2))
-    shape = (*outer, draw(_sizes(48 if outer else 320, 8)))
+    shape = (*outer, draw(_sizes(48 if outer else 320, 8, st.booleans())))
     writer, dtype = (
         _Writer(draw, shape, _Style(draw(st.booleans()), draw(st.booleans()))),
         draw(st.sampled_from(dtypes)),
@@ -172,13 +177,15 @@ def elementwise(
 
 @st.composite
 def _operands(draw: st.DrawFn, dtype: DataType, shape: Shape, k_axis: int, scaled: bool, style: _Style) -> Spec:
-    along_k = not draw(rarely(6 if scaled or dtype.bits < 8 else 2))
-    tiles = pre_tile(16, 128 if dtype.bits <= 8 else 32) if along_k and len(shape) == 2 and draw(rarely(16)) else None
+    along_k = not style.is_odd(draw, 6) if scaled or dtype.bits < 8 else draw(st.booleans())
+    tiles = (
+        pre_tile(16, 128 if dtype.bits <= 8 else 32) if along_k and len(shape) == 2 and style.is_odd(draw, 16) else None
+    )
     data = draw(_tensors(dtype, shape, k_axis if along_k else -3 - k_axis, style, tiles))
     if not scaled:
         return data
-    layout = draw(st.sampled_from(list(_SCALE_LAYOUTS))) if len(shape) == 2 and draw(rarely(5)) else None
-    fast = -3 - k_axis if not layout and draw(rarely(6)) else k_axis
+    layout = draw(st.sampled_from(list(_SCALE_LAYOUTS))) if len(shape) == 2 and style.is_odd(draw, 5) else None
+    fast = -3 - k_axis if not layout and style.is_odd(draw, 6) else k_axis
     scales = draw(_tensors(t.e8m0, scales_shape(shape, k_axis, BLOCK), fast, style, layout))
     return ScaledTensor(data, scales, k_axis)
 
@@ -189,14 +196,23 @@ def scales_shape(shape: Shape, axis: int, block: int) -> Shape:
 
 @st.composite
 def products(
-    draw: st.DrawFn, operands: Sequence[Operands] = OPERANDS, *, exact_sums: bool = False, approximate: bool = True
+    draw: st.DrawFn,
+    operands: Sequence[Operands] = OPERANDS,
+    *,
+    tidy: bool = False,
+    exact_sums: bool = False,
+    approximate: bool = True,
 ) -> Computation:
-    """A matrix product, plain or block-scaled, in any layout, perhaps batched, and then an `elementwise` chain."""
+    """A matrix product, plain or block-scaled, in any layout, perhaps batched, and then an `elementwise` chain.
+
+    `tidy` ones have aligned rows and round sizes, and the kernel is told so. The fastest paths need that.
+    """
     a, b, *scaled = draw(st.sampled_from(operands))
     deep = max(a.bits, b.bits) <= 8
-    m, n, k = draw(_sizes(96, 16)), draw(_sizes(96, 16)), draw(_sizes(1024, 128) if deep else _sizes(192, 32))
+    ranges = (96, 16), (96, 16), (1024, 128) if deep else (192, 32)
+    m, n, k = (draw(_sizes(limit, round_to, st.just(True) if tidy else st.booleans())) for limit, round_to in ranges)
     batches = draw(st.sampled_from([((), ())] * 10 + [((2,), (2,)), ((3,), ())]))
-    style = _Style(not draw(rarely(4)), draw(st.booleans()))
+    style = _Style(tidy or not draw(rarely(4)), draw(st.booleans()), tidy)
     writer = _Writer(draw, (*batches[0], m, n), style)
     for name, dtype, shape, k_axis, has_scales in (
         ("a", a, (*batches[0], m, k), -1, scaled[0]),

@@ -14,9 +14,7 @@ from rrfunc.passes.declaration import Pass, PassFunction
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which, name_of, run_pass
 from rrfunc.testing.blame import broken_invariants, changed_result, needs_running
-from rrfunc.testing.examples import Case, describe_arguments, passes_ahead
-from rrfunc.testing.examples import cases as default_cases
-from rrfunc.testing.functions import computations
+from rrfunc.testing.examples import Case, describe_arguments, families, passes_ahead
 from rrfunc.testing.renumbering import renumber
 from rrfunc.testing.searching import search
 
@@ -125,8 +123,7 @@ def check_pass(
     pipeline = default_pipeline() if pipeline is None else Pipeline([pipeline])
     first = Pipeline([each])[:1]
     ahead = _stage_of(each, pipeline) if before is after is None else passes_ahead(before, after, pipeline)
-    if cases is None:
-        cases = default_cases(computations(exact_sums=getattr(each, "reorders_sums", False)))
+    sources = families(exact_sums=getattr(each, "reorders_sums", False)) if cases is None else [cases]
     tally = Tally()
 
     def changes(case: Case) -> bool:
@@ -144,7 +141,7 @@ def check_pass(
         return changed
 
     search(
-        cases,
+        sources,
         changes,
         examples=examples,
         tries=tries or max(_TRIES, 10 * examples),

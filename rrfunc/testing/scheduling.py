@@ -40,7 +40,7 @@ def schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
         offered = offered[-1:]
     asked = [each for each in offered if each.shape == fixed.get("instruction")]
     quick = [each for each in offered if _instructions_in(_least_share(found[0], each), each) <= _MOST_INSTRUCTIONS]
-    instruction = draw(st.sampled_from(asked[:1] or quick[:2] * 4 + quick or offered[:1]))
+    instruction = draw(st.sampled_from(asked[:1] or quick[:1] * len(quick) + quick[:2] * 3 + quick or offered[:1]))
     fields = _movement(draw, graph.target, found[0], instruction) | _mapping(draw) | fixed
     return Schedule(**_tiling(draw, found[0], instruction, fields) | fields)
 

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from itertools import cycle
 from typing import TypeVar
 
 import hypothesis
@@ -20,7 +21,7 @@ class _Enough(BaseException):
 
 
 def search(
-    strategy: st.SearchStrategy[Example],
+    strategies: Sequence[st.SearchStrategy[Example]],
     test: Callable[[Example], bool],
     *,
     examples: int,
@@ -30,6 +31,7 @@ def search(
 ) -> int:
     """Call `test` until it has returned True for `examples` of them, or `tries` are used up, and return that count.
 
+    The strategies take turns, and every other round goes to the one that has been the richest in such examples.
     If it raises, smaller examples are tried for up to `shrink_seconds`, and the smallest one's error is raised.
     """
     counted, seen, deadline = 0, set[Example](), math.inf
@@ -59,9 +61,14 @@ def search(
         suppress_health_check=list(HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
+    rounds, found, turns = [0] * len(strategies), [0] * len(strategies), cycle(range(len(strategies)))
     for number in range(-(-tries // _ROUND)):
+        best = max(range(len(strategies)), key=lambda each: found[each] / (rounds[each] + 1))
+        chosen, earlier = best if number % 2 and found[best] else next(turns), counted
         try:
-            hypothesis.seed((seed << 32) + number)(options(given(strategy)(attempt)))()
+            hypothesis.seed((seed << 32) + rounds[chosen])(options(given(strategies[chosen])(attempt)))()
+            rounds[chosen] += 1
+            found[chosen] += counted - earlier
         except _Enough:
             break
         except Exception:

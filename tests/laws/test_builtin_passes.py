@@ -24,7 +24,7 @@ def remembering():
 
 @pytest.mark.parametrize("each", rr.default_pipeline().without(*HOPPER_PASSES), ids=lambda each: each.name)
 def test_the_pass_obeys_the_laws(each, remembering):
-    tally = rr.testing.check_pass(each, pipeline=remembering, examples=examples(6), seed=seed())
+    tally = rr.testing.check_pass(each, pipeline=remembering, examples=examples(4), seed=seed())
     assert tally.changed > 0
     assert tally.refused < tally.changed + tally.unchanged
 

@@ -1,12 +1,14 @@
 """NumPy on the function, the interpreter after every pass, and the emulator on the machine code all agree."""
 
+from functools import partial
+
 import pytest
 
 import rrfunc as rr
 from rrfunc.testing import assert_same_bits, cases, elementwise, find_guilty_pass, products, search
 from tests.laws.budget import examples, seed
 
-NOT_EMULATED = {"gfx1250"}
+NOT_EMULATED = {"gfx1250", "sm_90a"}
 
 
 def judge(case):
@@ -23,6 +25,11 @@ def judge(case):
     return True
 
 
-@pytest.mark.parametrize(("kind", "wanted"), [(elementwise, examples(40)), (products, examples(30))])
+@pytest.mark.parametrize(
+    ("kind", "wanted"),
+    [(elementwise, examples(30)), (products, examples(20)), (partial(products, tidy=True), examples(8))],
+)
 def test_the_three_judges_agree(kind, wanted):
-    assert search(cases(kind(approximate=False)), judge, examples=wanted, tries=2 * wanted + 20, seed=seed()) == wanted
+    assert (
+        search([cases(kind(approximate=False))], judge, examples=wanted, tries=2 * wanted + 20, seed=seed()) == wanted
+    )
