@@ -14,6 +14,7 @@ import re
 import statistics
 import sys
 import time
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,7 +87,7 @@ def honoured(row, kernel):
     return {
         "instruction": count(instruction) == count(r"^v_(mfma|wmma)") > 0,
         "tile": schedule.tile == (row["mac_m"], row["mac_n"], row["mac_k"]),
-        "multiplies in a trip": count(instruction) * threads == in_a_tile * schedule.unroll * wave_size,
+        "multiplies in a trip": in_one_pass(listing, instruction) * threads == in_a_tile * schedule.unroll * wave_size,
         "workgroup size": listing.number("max_flat_workgroup_size") == threads,
         "direct loads": bool(count(to_lds)) == ("BufferToLDS" in paths),
         "loads through registers": bool(count(lds_writes)) == ("BufferToLDSViaVGPR" in paths),
@@ -99,6 +100,19 @@ def honoured(row, kernel):
         "Stream-K": schedule.stream_k == STREAM_K[row["streamK"]]
         and bool(count("atomic", everything)) == (row["streamK"] != "None"),
     }
+
+
+def in_one_pass(listing, pattern):
+    """The most matches on any one way round the main loop, since LLVM may copy code into both arms of a branch."""
+    header = main_loop_header(listing)
+    inside = loops(listing)[header] - {header}
+
+    @cache
+    def onwards(block):
+        here = sum(bool(re.search(pattern, each.text)) for each in listing.blocks[block].statements)
+        return here + max((onwards(each) for each in listing.successors(block) if each in inside), default=0)
+
+    return onwards(header)
 
 
 def _judge_numbered(numbered):

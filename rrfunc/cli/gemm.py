@@ -14,6 +14,7 @@ exit codes: 0 success, 1 failure, 2 wrong result, 3 not supported on this archit
 import csv
 import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ from rrfunc.cli import Exit
 from rrfunc.cli.flags import GemmParser, files_named
 from rrfunc.cli.printing import say, say_notes
 from rrfunc.errors import ArgumentError, EmulatorError, InterpreterError
+from rrfunc.gemm.client.options import Settings
 
 if TYPE_CHECKING:
     from rrfunc.gemm.client.job import Generated, Job
@@ -47,6 +49,7 @@ def run(words: Sequence[str]) -> Exit:
     is_run = "validate" in steps or "benchmark" in steps
     if not is_run and (arguments.load or "yaml" in settings):
         raise ArgumentError("--load and --yaml are for `validate` and `benchmark`; add one of those")
+    _refuse_clashes(arguments, settings, steps)
     generates = "generate" in steps or arguments.asm is not None or arguments.co is not None
     generates |= not arguments.load and (is_run or settings.get("visualize", False))
     generated = None
@@ -74,8 +77,20 @@ def _steps(words: list[str]) -> dict[str, Path]:
             raise ArgumentError(f"{word!r} is not a subcommand; they are {', '.join(_SUBCOMMANDS.values())}")
         if (file := next(waiting, None) if name in TAKING_A_FILE else "") is None:
             raise ArgumentError(f"{name} needs a file name")
-        steps[name] = Path(file)
+        if steps.setdefault(name, Path(file)) != Path(file):
+            raise ArgumentError(f"{name} takes one file; run it once for each")
     return steps
+
+
+def _refuse_clashes(arguments: Namespace, settings: Settings, steps: dict[str, Path]) -> None:
+    """Nothing that this run writes may replace a kernel, a kernel's solution, or something else that it writes."""
+    kernels = [Path(each) for each in (arguments.asm, arguments.co) if each]
+    kernels += [arguments.load] if arguments.load and arguments.load not in kernels else []
+    others = [settings.get("yaml"), settings.get("timers"), steps.get("example"), steps.get("exampleProblem")]
+    descriptions = {each.with_suffix(".yaml") for each in kernels if each.name}
+    counts = Counter(Path(each).resolve() for each in (*kernels, *descriptions, *others) if each)
+    if clashes := [path.name for path, count in counts.items() if count > 1]:
+        raise ArgumentError(f"{clashes[0]} would hold two things, since each kernel has a .yaml too; use another name")
 
 
 def _write_examples(job: "Job", steps: dict[str, Path]) -> None:
@@ -115,7 +130,7 @@ def _report(generated: "Generated") -> None:
     say("problem", generated.job.problem)
     if generated.has_listing:
         # Its hints are about a Tensor's assumptions, which here follow from the sizes.
-        print(evolve(generated.kernel.report, hints=()), flush=True)
+        print(evolve(generated.kernel.report, hints=(), to_profile=None), flush=True)
 
 
 def _finish(generated: "Generated", is_run: bool, benchmark: bool) -> Exit:

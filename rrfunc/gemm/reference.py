@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,16 +54,8 @@ def compare(
     origin: tuple[int, int] = (0, 0),
 ) -> Comparison:
     """Judge `d`, the block of D at `origin`, given as f64 the rows of A and the columns of B that make it."""
-    working = np.float32 if accumulator.is_float and accumulator.bits < 64 else np.float64
     with np.errstate(all="ignore"):
-        product, slack = _product(a, b, accumulator)
-        scaled, added = alpha * product, beta * c.astype(np.float64) if beta else np.zeros_like(product)
-        expected = scaled + added
-        # Either product may be rounded before the two are added.
-        unrounded = (working(scaled) == scaled) & (working(added) == added) & (working is np.float32)
-        unrounded |= _is_power_of_two(alpha) and _is_power_of_two(beta)
-        slack = abs(alpha) * slack + np.where(unrounded, 0, np.finfo(working).eps * (abs(scaled) + abs(added)))
-        low, middle, high = (_rounded(expected + side * slack, working, as_dtype(d.dtype)) for side in (-1, 0, 1))
+        low, middle, high = (each.astype(np.float64) for each in _bounds(a, b, c, alpha, beta, accumulator, d.dtype))
         actual = d.astype(np.float64)
         same = (actual == middle) | (np.isnan(actual) & np.isnan(middle))
         wrong = ~(same | ((low <= actual) & (actual <= high)))
@@ -78,13 +70,22 @@ def compare(
     return Comparison(d.size, exact, int(wrong.sum()), first, largest, squared, float(size))
 
 
-def _is_power_of_two(value: float) -> bool:
-    return abs(math.frexp(value)[0]) in (0, 0.5)
-
-
-def _rounded(values: Array, working: type[np.floating], dtype: DataType) -> Array:
-    narrowed = values.astype(working if dtype.is_float else np.int64)
-    return narrowed.astype(dtype.numpy).astype(np.float64)
+def _bounds(
+    a: Array, b: Array, c: Array, alpha: float, beta: float, accumulator: DataType, dtype: "np.dtype[Any]"
+) -> list[Array]:
+    """The least right result, NumPy's own, and the greatest."""
+    product, slack = _product(a, b, accumulator)
+    if as_dtype(dtype).is_integer:
+        return [(int(alpha) * product.astype(np.int64) + int(beta) * c.astype(np.int64)).astype(dtype)] * 3
+    scaled, added = alpha * product, beta * c.astype(np.float64) if beta else np.zeros_like(product)
+    # Either of those two products may be rounded before they are added.
+    working = np.finfo(np.float32 if accumulator.is_float and accumulator.bits < 64 else np.float64)
+    unrounded = (scaled.astype(working.dtype) == scaled) & (added.astype(working.dtype) == added)
+    if working.bits == 64:
+        unrounded &= all(abs(math.frexp(factor)[0]) in (0, 0.5) for factor in (alpha, beta))
+    rounding = float(working.eps) * (abs(scaled) + abs(added)) + float(working.smallest_subnormal)
+    slack = abs(alpha) * slack + np.where(unrounded, 0, rounding)
+    return [(scaled + added + side * slack).astype(working.dtype).astype(dtype) for side in (-1, 0, 1)]
 
 
 def _product(a: Array, b: Array, accumulator: DataType) -> tuple[Array, Array]:

@@ -47,6 +47,13 @@ def test_one_wrong_last_bit_is_found(dtype):
     assert found.first_wrong.startswith("D[13, 25] is ")
 
 
+@pytest.mark.parametrize("error", [-1, 1])
+def test_integers_get_no_slack(error):
+    (a, b), c = sides(4096, rr.i8), np.full((8, 8), 5, np.int32)
+    d = (3 * (a @ b) - 35).astype(np.int32)
+    assert [compare(each, a, b, c, 3, -7, rr.i32).wrong for each in (d, d + error)] == [0, 64]
+
+
 def test_real_data_allows_rounding_but_no_zeros_nan_or_lost_terms():
     random = np.random.default_rng(0)
     a, b, c = (random.uniform(-1, 1, shape).astype(np.float32) for shape in ((8, 8192), (8192, 8), (8, 8)))

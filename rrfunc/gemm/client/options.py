@@ -52,7 +52,7 @@ class Options:
     N: int = _option("problem", integer(0), "columns of B and D", 4096)
     K: int = _option("problem", integer(0), "the length of each sum", 4096)
     alpha: float | None = _option("problem", real, "multiplies A B (default 2)")
-    beta: float | None = _option("problem", real, "multiplies C (default 0.5, or 1 for integers); 0 never reads it")
+    beta: float | None = _option("problem", real, "multiplies C (default 0.5, or 1 for integers); at 0, C is ignored")
     scaleValue_A: float = _option("problem", real, "A's SingleScale, rounded down to a power of two", 1.0)
     scaleValue_B: float = _option("problem", real, _SAME, 1.0)
     initMode_A: str | None = _option(
@@ -141,8 +141,8 @@ class Options:
     emulate_seconds: int = _option("run", integer(0), "a launch that would take longer to emulate is sampled", 30)
     noCheck: bool = _option("run", boolean, "do not compare the result with NumPy's", False)
     visualize: bool = _option("run", boolean, "write the page of `rrfunc explain`, named after the kernel", False)
-    yaml: str | None = _option("run", str, "a file for the result")
-    timers: str | None = _option("run", str, "a CSV file for the time that each step took")
+    yaml: str | None = _option("run", values.file_name, "a file for the result")
+    timers: str | None = _option("run", values.file_name, "a CSV file for the time that each step took")
 
     @property
     def swizzle_tiles(self) -> list[tuple[int, ...] | None]:

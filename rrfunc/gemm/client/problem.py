@@ -161,7 +161,7 @@ def with_defaults(options: Options) -> Options:
             )
         rows, blocks = tile or ((32, 8) if options.scaleSkipPermlane == "PreSwizzleScaleGFX950" else (64, 4))
         if options.scaleSkipPermlane != "None" and not getattr(options, f"scaleShuffleTile{side}"):
-            depth = options.wave_k or (64 if options.wave_m == 32 else 128)
+            depth = 64 if options.wave_k == 64 or options.wave_m == 32 else 128
             filled[f"scaleShuffleTile{side}"] = rows, SCALE_UNIT_BYTES // rows, depth // SCALE_BLOCK
         if options.pretileScale and not getattr(options, f"scalePreTile{side}"):
             filled[f"scalePreTile{side}"] = (rows, blocks) if side == "A" else (blocks, rows)
@@ -187,6 +187,8 @@ def problem_of(options: Options) -> Problem:
         options.betaInFma,
         math.gcd(options.K_multiple or 1, k),
     )
+    if problem.d.dtype.is_integer and problem.working_type is not i32:
+        raise ArgumentError("D can hold integers only if A, B and C do; give --type_D float")
     if problem.working_type is i32:
         if not (problem.alpha.is_integer() and problem.beta.is_integer()):
             raise ArgumentError("alpha and beta must be whole numbers when D holds integers; or give --type_D float")

@@ -22,10 +22,15 @@ _NOTE_HEADER_BYTES = 20
 """Three words, then the owner's name, AMDGPU, padded to two more."""
 
 
+def description_of(kernel_path: Path) -> Path:
+    if not kernel_path.name:
+        raise ArgumentError(f"{kernel_path} is a folder; name a file")
+    return kernel_path.with_suffix(".yaml")
+
+
 def save_kernel(job: Job, kernel: Kernel, path: Path, content: bytes) -> Path:
     """Returns the path of the YAML file."""
-    if (description := path.with_suffix(".yaml")) == path:
-        raise ArgumentError(f"{path} is where the kernel's solution goes; name the kernel .s or .co")
+    description = description_of(path)
     document = solution_document(job.solved_options(kernel.schedule))
     document |= {"version": f"rrfunc {rrfunc.__version__}", "manifest": manifest_to_json(kernel.manifest).decode()}
     path.write_bytes(content)
@@ -35,7 +40,7 @@ def save_kernel(job: Job, kernel: Kernel, path: Path, content: bytes) -> Path:
 
 def load_kernel(path: Path, flags: Settings) -> Generated:
     """The problem is the one that the kernel was generated for, except where the flags give another."""
-    content, description = _read(path), path.with_suffix(".yaml")
+    content, description = _read(path), description_of(path)
     if not description.is_file():
         raise FormatError(f"{description} is missing; copy the .yaml file that `generate` wrote, under that name")
     solution, manifest_text = read_document(description)

@@ -33,7 +33,7 @@ def cases() -> Iterator[Case]:
         yield Case(f"{name}, odd sizes", _typed(name) | _sized(131, 67, 203))
     for a, b in (("bf16", "mxfp4"), ("mxfp8", "mxfp4"), ("fp8", "bf8")):
         yield Case(f"{a} x {b}", _typed(a, b) | aligned)
-    for name, (a, b) in product(("half", "fp8", "mxfp4"), ("NN", "NT", "TT")):
+    for name, (a, b) in product(("half", "fp8", "mxfp4"), (("N", "N"), ("N", "T"), ("T", "T"))):
         yield Case(f"{name}, {a}{b}", _typed(name) | _sized(256, 128, 640) | {"trans_A": a, "trans_B": b})
     for order in ("PreSwizzleScale", "PreSwizzleScaleGFX950"):
         yield Case(order, _typed("mxfp4") | _sized(272, 144, 768) | {"scaleSkipPermlane": order})

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import TypeAlias
 
 Reader: TypeAlias = Callable[[str], object]
@@ -100,6 +101,12 @@ def architecture(text: str) -> str | None:
     if not re.fullmatch(r"(?i)\w+(:(xnack|sramecc)[-+])*", text):
         raise ValueError("a target such as gfx950 or gfx942:xnack+")
     return None if text.lower() == "gfxunknown" else text.lower()
+
+
+def file_name(text: str) -> str:
+    if not PurePath(text).name:
+        raise ValueError("the name of a file")
+    return text
 
 
 def device(text: str) -> str:
