@@ -4,6 +4,7 @@ import os
 
 for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+os.environ.setdefault("HF_HUB_OFFLINE", "1")  # No test downloads a model.
 
 import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402

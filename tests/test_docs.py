@@ -29,5 +29,12 @@ def test_the_blocks_of_a_page_run_in_order(page):
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
 def test_the_example_runs_and_says_what_it_found(script, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [str(script)])
-    runpy.run_path(str(script), run_name="__main__")
+    no_model = ()
+    if "huggingface_hub" in script.read_text("utf-8"):
+        pytest.importorskip("safetensors")
+        no_model = pytest.importorskip("huggingface_hub.errors").LocalEntryNotFoundError
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except no_model:
+        pytest.skip("its model is not in the Hugging Face cache; run the example once to fetch it")
     assert capsys.readouterr().out

@@ -45,13 +45,14 @@ _HOST = SimpleNamespace(**{name: getattr(functions, name) for name in functions.
 class Computation:
     """The function `f` in `source`, what the kernel is told of its arguments, and one shape for each.
 
-    `problem` is the M, N and K of its product, whose operands are the first two arguments.
+    `problem` is the M, N and K of its product, and the first `operands` arguments are multiplied.
     """
 
     source: str
     specs: tuple[Spec, ...]
     shapes: tuple[Shape, ...]
     problem: tuple[int, int, int] | None = None
+    operands: int = 0
 
     def _function(self, library: object) -> Callable[..., Any]:
         # Running the very text that a failure prints keeps the two from ever disagreeing.
@@ -69,8 +70,7 @@ class Computation:
             each.dequantize() if isinstance(each, BlockScaled) else each.unpack() if isinstance(each, Stored) else each
             for each in arguments
         ]
-        if self.problem:
-            values[:2] = (each.astype(_accumulator(each.dtype.name).numpy) for each in values[:2])
+        values[: self.operands] = (each.astype(_accumulator(each.dtype.name).numpy) for each in values[: self.operands])
         with np.errstate(all="ignore"):
             return self._function(_HOST)(*values)
 
@@ -148,8 +148,9 @@ class _Writer:
             chain.add(step)
         results = dict.fromkeys([*chain.returned[-_MOST_OUTPUTS + 1 :], chain.values[-1].name])
         body = "".join(f"    {line}\n" for line in [*lines, *chain.lines, f"return {', '.join(results)}"])
+        operands = sum(name in "abc" for name in self.arguments)
         specs, shapes = zip(*self.arguments.values(), strict=True)
-        return Computation(f"def f({', '.join(self.arguments)}):\n{body}", specs, shapes, problem)
+        return Computation(f"def f({', '.join(self.arguments)}):\n{body}", specs, shapes, problem, operands)
 
 
 @st.composite
@@ -203,7 +204,7 @@ def products(
     exact_sums: bool = False,
     approximate: bool = True,
 ) -> Computation:
-    """A matrix product, plain or block-scaled, in any layout, perhaps batched, and then an `elementwise` chain.
+    """A matrix product or two, plain or block-scaled, in any layout, perhaps batched, and then an `elementwise` chain.
 
     `tidy` ones have aligned rows and round sizes, and the kernel is told so. The fastest paths need that.
     """
@@ -219,13 +220,16 @@ def products(
         ("b", b, (*batches[1], k, n), -2, scaled[1]),
     ):
         writer.arguments[name] = draw(_operands(dtype, shape, k_axis, has_scales, style)), shape
-    lhs = "a"
+    lhs, twice = "a", draw(rarely(10))
+    if twice:
+        writer.arguments["c"] = writer.arguments["b"]
     if deep and a.is_float and not scaled[0] and draw(rarely(6)):
         writer.arguments["s"] = Scalar(t.e8m0), ()
         lhs, scaled[0] = "rr.block_scale(a, s)", True
     spread = 2.0 ** (SCALE_EXPONENT * sum(scaled))
-    first = Value("t0", _accumulator(a), EXACT_LIMIT**2 * k * spread, 1 / spread)
-    return writer.finish([f"t0 = {lhs} @ b"], first, 1, (m, n, k), exact_sums=exact_sums, approximate=approximate)
+    first = Value("t0", _accumulator(a), EXACT_LIMIT**2 * k * spread * (1 + twice), 1 / spread)
+    line = f"t0 = {lhs} @ b" + f" - {lhs} @ c" * twice
+    return writer.finish([line], first, 1, (m, n, k), exact_sums=exact_sums, approximate=approximate)
 
 
 def computations(*, exact_sums: bool = False, approximate: bool = True) -> st.SearchStrategy[Computation]:

@@ -12,7 +12,7 @@ STAGED = {"load_a": "BufferToLDSViaVGPR", "load_b": "BufferToLDSViaVGPR"}
 
 def product(a, b, problem, target, **schedule):
     m, n, k = problem
-    computation = Computation("def f(a, b):\n    return a @ b\n", (a, b), ((m, k), (k, n)), problem)
+    computation = Computation("def f(a, b):\n    return a @ b\n", (a, b), ((m, k), (k, n)), problem, 2)
     return Case(computation, target, rr.Schedule(**schedule), 0)
 
 
