@@ -119,6 +119,8 @@ def test_flags_with_an_effect_get_no_note():
         f"{MXFP4} --scaleSkipPermlane PreSwizzleScale --pretileScale --initMode_A NormalFromFloat(0,0.5)",
         f"{MXFP4} --M 16 --streamK TwoTile --padLDS_A 2048,128 --tailLoops=False",
         "--arch gfx1201 --hgemm --prefetch=False --alpha 1e-9",
+        "--arch sm_90a --hgemm --trans_A T --workgroup_cluster_size_x 2",
+        "--arch sm_90a --hgemm --trans_A T --M 16 --split_k 4",
     ],
 )
 def test_example_files_give_the_same_kernel_again(rrfunc, flags):

@@ -66,7 +66,8 @@ class Generated:
 
 def plan(settings: Mapping[str, Any], earlier_notes: tuple[str, ...] = ()) -> Job:
     given = Options(**settings)
-    options = with_defaults(evolve(given, arch=given.arch or str(find_device(given.device, None).target)))
+    given = evolve(given, arch=given.arch or str(find_device(given.device, None).target))
+    options = with_defaults(given)
     problem = problem_of(options)
     command = problem.command()
     schedule = settle_partial_shapes(options, problem, command, requested_schedule(options, problem))

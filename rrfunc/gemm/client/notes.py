@@ -55,7 +55,7 @@ def _switched_off(options: Options) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield "scaleSkipPermlane is None", ("scaleShuffleTileA", "scaleShuffleTileB")
     if options.prefetch is False:
         yield "prefetch is off", ("prefetchInFlight", "prefetchScale")
-    if options.streamK in _OFF:
+    if options.streamK in _OFF and str(options.arch).startswith("gfx"):
         yield "streamK is off", ("numWGs",)
     if options.workgroupMappingDim == -1:
         yield "workgroupMappingDim is -1", ("workgroupMappingValue",)

@@ -94,8 +94,8 @@ class Options:
     wave_b: int | None = _option("solution", _size, "its batch, which must be 1")
     workgroup_size_x: int | None = _option("solution", _size, "threads along M")
     workgroup_size_y: int | None = _option("solution", _size, "waves along N")
-    workgroup_cluster_size_x: int | None = _option("solution", integer(1, unset=0), "must be 0 or 1")
-    workgroup_cluster_size_y: int | None = _option("solution", integer(1, unset=0), "must be 0 or 1")
+    workgroup_cluster_size_x: int | None = _option("solution", integer(1, unset=0), "workgroups along M; sm_90a only")
+    workgroup_cluster_size_y: int | None = _option("solution", integer(1, unset=0), "along N")
     workgroup_cluster_size_z: int | None = _option("solution", integer(1, unset=0), "must be 0 or 1")
     workgroupMappingDim: int | None = _option("solution", integer(-1), "visit tiles in bands on axis 0 or 1; -1 is off")
     workgroupRemapXCC: bool | None = _option("solution", boolean, "give each chiplet neighbouring tiles")
@@ -126,6 +126,7 @@ class Options:
     unroll_y: int | None = _option("solution", integer(0), "no effect")
     matchMemoryAccess: bool | None = _option("solution", boolean, "no effect")
     unroll_k: int | None = _option("solution", integer(1, unset=0), "copies of the K loop's body (not in rocRoller)")
+    split_k: int | None = _option("solution", _size, "workgroups that share a tile; sm_90a only (not in rocRoller)")
     K_multiple: int | None = _option(
         "solution", _size, "assume that this divides K, as far as it divides the K given (not in rocRoller)"
     )

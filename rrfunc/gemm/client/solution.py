@@ -11,7 +11,7 @@ from rrfunc.gemm.client.problem import Problem
 from rrfunc.ir.schedule import STREAM_K_MODES, Schedule
 from rrfunc.passes.complete_schedule import candidates, complete_schedule
 from rrfunc.passes.identify_parallel_dimensions import identify_parallel_dimensions
-from rrfunc.targets import Instruction, Target
+from rrfunc.targets import Amd, Instruction, Target
 
 DEFAULT_BAND = 8
 DEFAULT_CHIPLETS = 8
@@ -38,7 +38,7 @@ _RENAMED = {
 
 def requested_schedule(options: Options, problem: Problem) -> Schedule:
     """What the options ask for, with None wherever they leave the choice to the compiler."""
-    _refuse_unsupported(options)
+    _refuse_unsupported(options, problem.target)
     fields: dict[str, Any] = {field: getattr(options, name) for name, field in _RENAMED.items()}
     fields |= {pad: None for pad in ("pad_a", "pad_b") if -1 in (fields[pad] or ())}
     fields |= {field: None for field, scaled in _scale_fields(problem).items() if not scaled}
@@ -58,12 +58,17 @@ def requested_schedule(options: Options, problem: Problem) -> Schedule:
         fields["xcc_remap"] = 1
     elif options.workgroupRemapXCC or options.workgroupRemapXCCValue:
         fields["xcc_remap"] = options.workgroupRemapXCCValue or DEFAULT_CHIPLETS
+    if not isinstance(problem.target, Amd):
+        along_m, along_n = options.workgroup_cluster_size_x, options.workgroup_cluster_size_y
+        cluster = (along_m or 1, along_n or 1) if along_m or along_n else None
+        fields |= {"cluster": cluster, "split_k": options.split_k, "workgroups": options.numWGs}
+    elif _STREAM_K[options.streamK or "None"]:
+        fields["workgroups"] = options.numWGs
     fields |= {field: shape for field, shape in _shapes(options, problem.target).items() if None not in shape}
     return Schedule(
         **fields,
         bank_swizzle=None if options.ldsBankSwizzle is None else options.ldsBankSwizzle == "Swizzle",
         stream_k=_STREAM_K[options.streamK or "None"],
-        workgroups=options.numWGs if _STREAM_K[options.streamK or "None"] else None,
         unroll=options.unroll_k,
         problem=problem.sizes,
     )
@@ -75,11 +80,16 @@ def _scale_fields(problem: Problem) -> dict[str, object]:
     return {"load_scale_a": a, "load_scale_b": b, "swizzle_scale": a or b, "prefetch_scale": a or b}
 
 
-def _refuse_unsupported(options: Options) -> None:
+def _refuse_unsupported(options: Options, target: Target) -> None:
     if options.wave_b not in (None, 1):
         raise TargetError(f"wave_b is {options.wave_b}, and rrfunc uses only matrix instructions with a batch of 1")
-    if any(getattr(options, f"workgroup_cluster_size_{axis}") not in (None, 1) for axis in "xyz"):
-        raise TargetError("rrfunc launches no workgroup clusters; set each workgroup_cluster_size to 0")
+    for axis in "xyz" if isinstance(target, Amd) else "z":
+        if getattr(options, f"workgroup_cluster_size_{axis}") not in (None, 1):
+            raise TargetError(
+                f"rrfunc has no clusters along {axis} on {target}; set workgroup_cluster_size_{axis} to 0"
+            )
+    if isinstance(target, Amd) and options.split_k not in (None, 1):
+        raise TargetError(f"on {target}, K is shared out by --streamK, and not by split_k")
     if options.workgroupMappingDim not in (None, -1, 0, 1):
         raise ArgumentError(f"workgroupMappingDim must be 0 (M), 1 (N) or -1 (off), not {options.workgroupMappingDim}")
 
@@ -134,6 +144,7 @@ def solution_settings(schedule: Schedule, target: Target) -> Settings:
     settings: Settings = {name: getattr(schedule, field) for name, field in _RENAMED.items()}
     for field, names in _SHAPES.items():
         settings |= zip(names, getattr(schedule, field), strict=True)
+    settings |= zip(("workgroup_cluster_size_x", "workgroup_cluster_size_y"), schedule.cluster or (), strict=False)
     axis, band = schedule.workgroup_mapping or (0, 0)
     remapped = (schedule.xcc_remap or 1) > 1
     settings |= {
@@ -148,7 +159,8 @@ def solution_settings(schedule: Schedule, target: Target) -> Settings:
         "prefetchInFlight": schedule.stages if schedule.prefetch else 0,
         "sts": (*(schedule.swizzle_tile_a or (0, 0)), *(schedule.swizzle_tile_b or (0, 0))),
         "streamK": next(name for name, mode in _STREAM_K.items() if mode == schedule.stream_k),
-        "numWGs": schedule.workgroups if schedule.stream_k else None,
+        "numWGs": schedule.workgroups,
+        "split_k": schedule.split_k,
         "unroll_k": schedule.unroll,
     }
     return settings | {name: "BufferToVGPR" for name in ("loadScale_A", "loadScale_B") if settings[name] is None}
