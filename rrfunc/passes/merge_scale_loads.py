@@ -52,7 +52,8 @@ def _all_present(editor: Editor, loop: Statement, loads: list[Statement]) -> Exp
     first, last, coordinates = _load(loads[0]), _load(loads[-1]), editor.graph.coordinates
     (tile, start), (_, end) = first.at[0], last.at[0]
     along_k = partition_by_leaves(expand(index_of(coordinates, loads[0].links["USER"], REVERSE)), {tile})[0]
-    edge = [term for term in conjuncts(last.mask) if editor.coordinate(loop.links["COORDINATE"]) in leaves(term)]
+    counter, shared = editor.coordinate(loop.links["COORDINATE"]), conjuncts(first.mask)
+    edge = [term for term in conjuncts(last.mask) if counter in leaves(term) or term not in shared]
     waves = {editor.coordinate(tag) for tag in coordinates.tags_of(Wavefront)}
     is_whole = all(is_uniform(term) and waves.isdisjoint(leaves(term)) for term in map(simplify, edge))
     is_cut = cutting_terms(first.mask, editor.coordinate(loads[0].links["ELEMENT"]), len(first.slots))

@@ -76,7 +76,7 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
             counters.isdisjoint(leaf.tag for leaf in leaves(term) if isinstance(leaf, Coordinate)) for term in cutting
         )
         size = width * bits
-        is_whole = size % 8 == 0 and (not is_global or size != 24)
+        is_whole = size % 8 == 0 and (not is_global or size not in (24, 48))
         is_aligned = aligned % size == 0 and has_padding if overruns else aligned % min(size, most_needed) == 0
         if stride == bits // unit and is_whole and is_aligned:
             return width, False

@@ -59,15 +59,17 @@ def _masks(editor: Editor, read: Statement, edge: Swizzle) -> tuple[int, ...]:
     width = gcd(wide_elements(bits), len(read.operation.slots))
     while stride_within(indices[2], element, width)[0] != bits and width > 1:
         width //= 2
-    # LLVM reads 24 bytes as three times 8.
-    read_bytes = 8 if width * bits > 128 else max(width * bits // 8, 1)
+    read_bytes, bank_bytes = max(width * bits // 8, 1), 4 * target.lds_banks
+    lanes = target.lds_read_groups(read_bytes)[0]
+    if read_bytes == 24:  # LLVM reads these in pairs of 8 bytes, which go 16 lanes at a time to 32 banks.
+        read_bytes, bank_bytes, lanes = 8, 128, tuple(range(16))
     origin: dict[Expr, Expr] = {leaf: ZERO for each in indices for leaf in leaves(each) if isinstance(leaf, Coordinate)}
     place_of = Indices(map(Substitution(origin | {lane: Argument("lane", 0, lane.high, 1)}), indices))
-    places = (place_of({"lane": each}) for each in target.lds_read_groups(read_bytes)[0])
+    places = (place_of({"lane": each}) for each in lanes)
     groups = [(line, chunk, bit // 8) for line, chunk, bit in places]
     chunks = value_range(editor.node(edge.destinations[1], Axis).size)[1]
     chunk_bytes = 24 if bits == 6 and not read.operation.transposed else 16
-    return _search(groups, chunks & -chunks, chunk_bytes, max(read_bytes, 4), 4 * target.lds_banks)
+    return _search(groups, chunks & -chunks, chunk_bytes, max(read_bytes, 4), bank_bytes)
 
 
 def _search(reads: Sequence[Read], chunks: int, chunk_bytes: int, read_bytes: int, bank_bytes: int) -> tuple[int, ...]:

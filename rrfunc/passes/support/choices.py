@@ -172,10 +172,8 @@ class Chooser:
             raise ScheduleError(
                 f"the tile {tile} takes {trip.multiplies} instructions a trip; the limit is {MOST_MULTIPLIES}"
             )
-        is_roomy = trip.is_roomy and 2 * (trip.results + others) <= most + (others == 0) * (
-            most // 4 if most <= 256 else 0
-        )
-        return trip._replace(registers=trip.registers + others, is_roomy=is_roomy)
+        crowding = max(trip.results + others - (most // 2 if others or most > 256 else most * 5 // 8), 0)
+        return trip._replace(registers=trip.registers + others, shortfall=trip.shortfall + crowding)
 
     def _choices_for(self, tile: tuple[int, int, int]) -> Iterator[Choice]:
         target, given, waves = self._target, self._given, self._waves(tile)
@@ -202,7 +200,11 @@ class Chooser:
                     workspace = 8 * (workers or 0) * count * target.wave_size * trip.results
                     cycles = max(cycles, (self._bytes + 2 * workspace) / target.bytes_per_cycle) + cycles / 64
                     # Where the estimate is close, prefer what compiles faster and needs no workspace.
-                    cycles *= (1 + 0.01 * stages) * (1.01 if workers else 1) * (1 if trip.is_roomy else 4)
+                    cycles *= (
+                        (1 + 0.01 * stages)
+                        * (1.01 if workers else 1)
+                        * (2 + trip.shortfall / 4 if trip.shortfall else 1)
+                    )
                     yield Choice(cycles, tile, waves, stages, workers)
 
     def _swizzle_tiles(self, tile: tuple[int, int, int], waves: tuple[int, int]) -> dict[str, tuple[int, int]]:

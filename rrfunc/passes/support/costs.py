@@ -61,7 +61,8 @@ class Trip(NamedTuple):
     registers: int
     """With enough of them to run well."""
     multiplies: int
-    is_roomy: bool
+    shortfall: int
+    """The registers that it would have to spill."""
     fetch_cycles: float
     """For the memory path to carry a trip's loads."""
     read_cycles: float
@@ -96,7 +97,11 @@ def trip_of(
             lds_bytes += plan.size
             read += own_bits * lanes * count // 8
             written += plan.size * (1 if plan.direct else 2)
-            held += own_loads + (0 if plan.direct else max(own_loads, plan.slots * bits // 32))
+            staged = 0 if plan.direct else max(own_loads, plan.slots * bits // 32)
+            # Turning a block takes room to take it apart, the more so the narrower its elements.
+            held += own_loads + staged * ({16: 1, 32: 1, 64: 2, 8: 3}.get(bits, 8) if plan.turned else 1)
+            held += own_loads * (load_bits < 32)
+            others += plan.slots * plan.turned * min(bits, 16) // 16 * (1 if bits == 16 else 2) // 2
             others += own_bits // (WIDE_BITS if source.block == 1 else 16) + own_loads * (1 if plan.direct else 3)
         else:
             own_loads = own_bits // gcd(load_bits if source.along_k else bits, own_bits)
@@ -107,6 +112,8 @@ def trip_of(
     for operand in decoded:
         others += 3 * rows[operand.side] * tile[2] // lanes
         held += 16 + min(rows) * instruction.k * instruction.a.bits // (32 * lanes)
+    if not instruction.intrinsic:
+        held += 96  # What each lane fetches from the others.
     sharing = -(-count // 4)
     fetching, lds_rate = max(16 * loads, fetched / BYTES_PER_CYCLE), 4 * target.lds_banks
     issuing = sharing * max(multiplies * instruction.cycles, 4 * (multiplies + others))
@@ -114,12 +121,12 @@ def trip_of(
         1 if issuing < 3000 else 0.2
     )
     in_use = min(fragments) * instruction.k // tile[2]
-    is_roomy = held + min(sum(fragments), 2 * in_use + 32) <= operand_registers(target, count, results)
+    shortfall = max(held + min(sum(fragments), 2 * in_use + 32) - operand_registers(target, count, results), 0)
     # Amid much other arithmetic, LLVM cannot keep a full file of accumulators in place.
-    is_roomy &= not decoded or results <= 192
+    shortfall += max(results - 160, 0) * bool(decoded)
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
     is_direct = all(path == "BufferToLDS" for source, path, _ in tensors if source.block == 1)
-    return Trip(cycles, lds_bytes, results, least, wanted, multiplies, is_roomy, fetching, read / lds_rate, is_direct)
+    return Trip(cycles, lds_bytes, results, least, wanted, multiplies, shortfall, fetching, read / lds_rate, is_direct)
 
 
 def residents(target: Target, trip: Trip, waves: int, stages: int) -> int:
@@ -141,7 +148,7 @@ def launch_cycles(
     elif stages > 1:
         latency = (MEMORY_LATENCY + trip.cycles / 3) / (stages - 1)
     else:
-        latency = MEMORY_LATENCY + trip.cycles + trip.fetch_cycles / 2
+        latency = MEMORY_LATENCY + together * trip.cycles + trip.fetch_cycles / 2
     backlog = trip.fetch_cycles + trip.read_cycles * (0.8 if trip.is_direct else 1.2)
     each_trip = max(together * trip.cycles, latency, backlog if trip.fetch_cycles > MEMORY_LATENCY else 0)
     finish = _START_UP + (0.2 + 0.8 * together) * (trip.fetch_cycles * stages + result_cycles * 0.8)

@@ -54,7 +54,7 @@ def plan_staging(
     direct, is_data = path == "BufferToLDS", not name.startswith("scale")
     reads_transposed = is_data and not along_k and bits in target.transposing_reads
     turned = is_data and not (along_k or direct or reads_transposed)
-    widest, whole_bytes = 16 if bits == 6 else WIDE_BITS // bits, 8 // gcd(bits, 8)
+    widest, whole_bytes = 16 if bits == 6 and not along_k else wide_elements(bits), 8 // gcd(bits, 8)
     vector, depth = gcd(width, widest), 1
     if direct:
         vectors = [8 * size // bits for size in target.direct_to_lds_bytes if bits != 6]
@@ -67,7 +67,7 @@ def plan_staging(
         vector = min(vectors, key=lambda each: (-(-lines * width // (each * lanes)), each))
     elif turned:
         share = max(lines * width // lanes, 1)
-        while vector > whole_bytes and vector * bits > 32 and share // vector * bits < 64:
+        while bits != 6 and vector > whole_bytes and vector * bits > 32 and share // vector * bits < 64:
             vector //= 2
         depth = max(gcd(lines, widest, 1 << max(share // vector, 1).bit_length() - 1), whole_bytes)
     else:
