@@ -6,7 +6,7 @@ from math import gcd
 from attrs import evolve
 
 from rrfunc.ir import polynomial as p
-from rrfunc.ir.dimensions import LDS, ForLoop, User
+from rrfunc.ir.dimensions import LDS, ForLoop, Lane, User
 from rrfunc.ir.expressions import TRUE, ZERO, Conditional, Expr, literal
 from rrfunc.ir.graph import KernelGraph, Links, Statement
 from rrfunc.ir.indexing import coordinate_at, direction_of, index_of
@@ -34,6 +34,7 @@ class Addresses:
     def __init__(self, graph: KernelGraph) -> None:
         self._graph = graph
         self._counters = {coordinate_at(graph.coordinates, tag) for tag in graph.coordinates.tags_of(ForLoop)}
+        self._lanes = graph.coordinates.tags_of(Lane)
         self._chains: dict[object, _Chain] = {}
         self._at_element = cache(lambda element, first: Substitution({element: literal(first)}))
         self._fixed = cache(lambda chain, first: self._at_element(chain.element, first).within(chain.free))
@@ -115,10 +116,15 @@ class Addresses:
     def _direct_store(self, access: LDSAccess, links: Links) -> LDSAccess:
         """A wave's loads are neighbours in LDS, so several can share a base and differ in their constants."""
         chain, bits = self._in_arena(access, links)
-        constant = self._fixed(chain, access.first).get((), 0) // 8 % _GLOBAL_REACH
-        place = p.plus(_bytes_and_bits(bits)[0], p.constant(-constant))
-        uniform, lane = p.partition(place, lambda term: all(map(is_uniform, term)))
-        return evolve(access, address=Address(p.to_expr(lane), p.to_expr(uniform), constant, 0, ZERO, _alignment(bits)))
+        coordinates = self._graph.coordinates
+        lane = coordinate_at(coordinates, self._lanes[0])
+        # The hardware places the lanes itself, so only the first one's place counts.
+        of_first_lane = self._at_element(lane, 0).within
+        constant = of_first_lane(self._fixed(chain, access.first)).get((), 0) // 8 % _GLOBAL_REACH
+        bits, size = of_first_lane(bits), len(access.slots) * coordinates.node(links["LDS"], LDS).dtype.bits
+        uniform = p.to_expr(p.plus(_bytes_and_bits(bits)[0], p.constant(-constant)))
+        align = gcd(_alignment(bits), size // 8)
+        return evolve(access, address=Address(lane * (size // 8), uniform, constant, 0, ZERO, align))
 
 
 def _alignment(bits: Polynomial) -> int:

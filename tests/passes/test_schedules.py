@@ -121,3 +121,11 @@ def test_operands_with_no_contiguous_matrix_axis_get_a_schedule_that_compiles():
     a = np.ascontiguousarray(a.transpose(1, 2, 0)).transpose(2, 0, 1)
 
     np.testing.assert_array_equal(rr.matmul(a, a.swapaxes(1, 2), device="emulator:gfx950"), a @ a.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize("depth", [6, 10, 12, 24])
+def test_direct_loads_of_lines_that_are_no_power_of_two(depth):
+    fields = {"instruction": (32, 32, 2), "waves": (1, 1), "load_a": "BufferToLDS", "load_b": "BufferToLDS"}
+    kernel = rr.compile(plain_command(rr.f32), "gfx950", rr.Schedule(tile=(32, 32, depth), **fields))
+
+    assert_exact(kernel, 32, 32, 64, rr.f32, scaled=False)
