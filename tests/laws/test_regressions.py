@@ -41,6 +41,31 @@ CASES = {
         prefetch=True,
         **STAGED,
     ),
+    "a swizzle tile spans more trips than a literal K has": product(
+        rr.ScaledTensor(rr.Tensor(rr.fp4, 2, align=16), rr.Tensor(rr.e8m0, 2, align=16), 1),
+        rr.ScaledTensor(
+            rr.Tensor(rr.fp4, 2, sizes=(214, 64), align=16, **COLUMNS), rr.Tensor(rr.e8m0, 2, align=16, **COLUMNS), 0
+        ),
+        (64, 64, 214),
+        "gfx950",
+        tile=(64, 64, 128),
+        waves=(1, 1),
+        stages=1,
+        prefetch_scale=True,
+        load_scale_b="BufferToVGPR",
+        swizzle_scale=True,
+        swizzle_tile_b=(64, 16),
+    ),
+    "LLVM could widen seven loads from an aligned pointer to eight": Case(
+        Computation(
+            "def f(x, y):\n    return x * y\n",
+            (rr.Tensor(rr.f16, 2, sizes=(3, 23), align=16), rr.Tensor(rr.f16, 1, align=16, large=True)),
+            ((3, 23), (23,)),
+        ),
+        "gfx950",
+        rr.Schedule(),
+        0,
+    ),
     "vectors are cut in an unrolled loop": product(
         rr.Tensor(rr.f16, 2, align=16),
         rr.Tensor(rr.f16, 2, align=16),
