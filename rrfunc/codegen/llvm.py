@@ -44,7 +44,10 @@ def _machine(target: Target) -> Any:
         nvptx = _binding().Target.from_triple("nvptx64-nvidia-cuda")
         return nvptx.create_target_machine(cpu=target.name, features="+ptx83", opt=1)
     triple = _binding().Target.from_triple("amdgcn-amd-amdhsa")
-    return triple.create_target_machine(cpu=target.name, opt=3, reloc="pic", codemodel="small")
+    # LLVM 22 mistakes some sums of a product of bytes for a dot product, and counts the product twice.
+    return triple.create_target_machine(
+        cpu=target.name, features="-dot1-insts,-dot8-insts", opt=3, reloc="pic", codemodel="small"
+    )
 
 
 def _parsed(llvm_ir: str, machine: Any) -> Any:

@@ -94,12 +94,12 @@ class Traced:
         return self.recording.add(ops.Execute(function, tags, dtype))
 
     def astype(self, dtype: object) -> "Traced":
-        dtype = as_dtype(dtype)
+        dtype = _as_numpy_would(dtype)
         return self if dtype is self.dtype and not self.type.weak else self.execute("astype", (self,), dtype)
 
     def view(self, dtype: object) -> "Traced":
         """The same bits, as a type of the same size."""
-        return self.execute("view", (self,), as_dtype(dtype))
+        return self.execute("view", (self,), _as_numpy_would(dtype))
 
     def dequantize(self) -> "Traced":
         """A scaled value's elements times their scales, in f32. Any element-wise use of it means the same."""
@@ -194,3 +194,9 @@ class Traced:
 
 class UntraceableError(CommandError, AttributeError):
     """Also an `AttributeError`, so that `hasattr` keeps working."""
+
+
+def _as_numpy_would(dtype: object) -> DataType:
+    if isinstance(dtype, str) and dtype in ("i8", "u8"):
+        raise CommandError(f"{dtype!r} is 8 bytes to NumPy and 8 bits here; write rr.{dtype} or rr.{dtype[0]}64")
+    return as_dtype(dtype)

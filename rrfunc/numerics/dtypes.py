@@ -1,5 +1,6 @@
 """Element types. Importing this loads neither NumPy nor ml_dtypes, so compiling never waits for them."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from attrs import frozen
@@ -100,6 +101,11 @@ def as_dtype(value: object) -> DataType:
     if isinstance(value, DataType):
         return value
     name = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
+    if name not in _BY_NAME and isinstance(value, str | type):
+        import numpy as np
+
+        with suppress(TypeError, ValueError, SyntaxError):
+            name = np.dtype(value).name
     if name not in _BY_NAME:
         raise ArgumentError(f"{value!r} is not an element type; use one of {', '.join(map(str, DTYPES))}")
     return _BY_NAME[name]

@@ -159,3 +159,13 @@ def test_bf16_literals_round_as_ml_dtypes():
     for value, expected in zip(values, np.array(values).astype(t.bf16.numpy), strict=True):
         assert_same(evaluate(e.literal(value, t.bf16), None), expected, value)
         assert_same(e.literal(value, t.bf16).value, float(expected), value)
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950", "gfx1201"])
+def test_a_product_of_bytes_is_not_mistaken_for_a_dot_product(target):
+    def rounded_square(x):
+        square = x.astype(np.int32) * x.astype(np.int32)
+        return square + (square >> 28)
+
+    x = np.arange(-128, 128).astype(np.int8)
+    np.testing.assert_array_equal(rr.jit(rounded_square, device=f"emulator:{target}")(x), rounded_square(x))

@@ -140,3 +140,12 @@ def test_the_functions_take_arrays_and_numbers_too():
     np.testing.assert_array_equal(rr.where(x > 0, rr.relu(x), 0.25), np.where(x > 0, x, 0.25), strict=True)
     np.testing.assert_array_equal(rr.clip(x, -1, None), np.clip(x, -1, None), strict=True)
     assert rr.sqrt(4) == 2.0 and type(rr.sqrt(4)) is float
+
+
+def test_type_names_mean_what_they_do_to_numpy_or_are_refused():
+    x = np.arange(4, dtype="f4")
+
+    assert rr.jit(lambda x: x.astype("i2"), device="emulator")(x).dtype == np.int16
+    assert x.astype(rr.bf16).dtype == rr.bf16.numpy
+    with pytest.raises(rr.CommandError, match="8 bytes to NumPy"):
+        rr.jit(lambda x: x.astype("i8"), device="emulator")(x)
