@@ -1,6 +1,7 @@
 """Emits the accesses that are the same on every target: through plain pointers, to global memory and LDS."""
 
 from collections.abc import Callable
+from math import gcd
 
 from rrfunc.codegen.builder import Value, element_type, integer, vector_type
 from rrfunc.codegen.function import GLOBAL_POINTER, LDS_POINTER, Function, emit_operation
@@ -105,7 +106,9 @@ def load_global(load: ops.LoadGlobal, _: Target, statement: Statement, function:
 
     def read(element: str, width: int, extra: Expr) -> Value:
         pointer = global_pointer(function, user, address, extra)
-        return _masked_load(function, load.mask, pointer, element, width, f"align {address.align & -address.align}")
+        # Told of more alignment than a load needs, LLVM joins it to its neighbours and reads past the last of them.
+        align = gcd(address.align & -address.align, -(-len(load.slots) * user.bits // 8))
+        return _masked_load(function, load.mask, pointer, element, width, f"align {align}")
 
     load_into(function, load, statement.links["TILE"], user.bits, read)
 

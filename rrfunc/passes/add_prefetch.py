@@ -5,7 +5,7 @@ from functools import cache
 
 from attrs import evolve
 
-from rrfunc.ir.dimensions import LDS, ThreadTile, Wavefront
+from rrfunc.ir.dimensions import LDS, ThreadTile
 from rrfunc.ir.edges import Duplicate
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
@@ -24,9 +24,10 @@ from rrfunc.ir.expressions import (
 )
 from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, walk
 from rrfunc.ir.operations import Access, Assign, ForLoopOp, LDSAccess, LoadGlobal
-from rrfunc.ir.simplify import Substitution, conjunction, conjuncts, is_uniform, simplify
+from rrfunc.ir.simplify import Substitution, conjunction, conjuncts, simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.chains import is_workgroup_wide
 from rrfunc.passes.support.grid import is_k_loop
 from rrfunc.passes.support.loop_body import LDS_LATENCY, LoopBody, can_reorder
 from rrfunc.passes.support.vectors import cutting_terms, parts_of, whole_vectors, with_parts
@@ -88,8 +89,7 @@ class _Pipeliner:
             )
         }
         """A vector may run past the end of a row that is not along K. In all but the last tile, that reads padding."""
-        waves = {editor.coordinate(tag) for tag in editor.graph.coordinates.tags_of(Wavefront)}
-        all_or_none = all(is_uniform(term) and waves.isdisjoint(leaves(term)) for term in self._edge_terms)
+        all_or_none = all(is_workgroup_wide(editor, term) for term in self._edge_terms)
         self._is_ragged = bool(self._overrunning) or not all_or_none
         self._duplicates: dict[int, int] = {}
 

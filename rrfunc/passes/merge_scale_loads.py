@@ -3,16 +3,17 @@
 from collections import defaultdict
 
 from rrfunc.ir.addresses import Addresses
-from rrfunc.ir.dimensions import ThreadTile, Wavefront
+from rrfunc.ir.dimensions import ThreadTile
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import FALSE, TRUE, DataFlowTag, Equal, Expr
 from rrfunc.ir.graph import KernelGraph, Statement, statement
 from rrfunc.ir.indexing import REVERSE, index_of
 from rrfunc.ir.operations import Assign, ConditionalOp, LoadGlobal
 from rrfunc.ir.polynomial import partition_by_leaves
-from rrfunc.ir.simplify import conjunction, conjuncts, expand, is_uniform, simplify
+from rrfunc.ir.simplify import conjunction, conjuncts, expand, simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.chains import is_workgroup_wide
 from rrfunc.passes.support.grid import rewrite_k_loops
 from rrfunc.passes.support.scale_tiles import trips_spanned
 from rrfunc.passes.support.vectors import cutting_terms
@@ -54,8 +55,7 @@ def _all_present(editor: Editor, loop: Statement, loads: list[Statement]) -> Exp
     along_k = partition_by_leaves(expand(index_of(coordinates, loads[0].links["USER"], REVERSE)), {tile})[0]
     counter, shared = editor.coordinate(loop.links["COORDINATE"]), conjuncts(first.mask)
     edge = [term for term in conjuncts(last.mask) if counter in leaves(term) or term not in shared]
-    waves = {editor.coordinate(tag) for tag in coordinates.tags_of(Wavefront)}
-    is_whole = all(is_uniform(term) and waves.isdisjoint(leaves(term)) for term in map(simplify, edge))
+    is_whole = all(is_workgroup_wide(editor, simplify(term)) for term in edge)
     is_cut = cutting_terms(first.mask, editor.coordinate(loads[0].links["ELEMENT"]), len(first.slots))
     if along_k != {(tile,): len(first.slots)} or not is_whole or is_cut:
         return FALSE

@@ -5,15 +5,15 @@ from functools import cache
 
 from attrs import evolve
 
-from rrfunc.ir.dimensions import ThreadTile, User, Wavefront
+from rrfunc.ir.dimensions import ThreadTile, User
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import FALSE, ZERO, Coordinate, Equal, Expr, LessThan
 from rrfunc.ir.graph import KernelGraph, Program, Statement
 from rrfunc.ir.operations import Break, ConditionalOp, GlobalAccess, LoadTileDirect2LDS
 from rrfunc.ir.polynomial import partition, polynomial_range, to_expr
-from rrfunc.ir.simplify import conjunction, is_uniform, simplify
-from rrfunc.ir.traversal import leaves
+from rrfunc.ir.simplify import conjunction, simplify
 from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.chains import is_workgroup_wide
 from rrfunc.passes.support.vectors import cutting_terms, in_vectors, parts_of, pieces, whole_vectors
 
 _LOADS_IN_FLIGHT = 48
@@ -33,7 +33,6 @@ def narrow_edges(graph: KernelGraph) -> KernelGraph:
 class _Narrower:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
-        self._waves = {editor.coordinate(tag) for tag in editor.graph.coordinates.tags_of(Wavefront)}
         self._cutting_terms = cache(cutting_terms)
 
     def block(self, block: Program) -> Program:
@@ -77,7 +76,7 @@ class _Narrower:
         substitution, place = in_vectors(element, width)
         varying, shared = partition(
             substitution.expand(term.lhs - term.rhs),
-            lambda product: any(not is_uniform(each) or not self._waves.isdisjoint(leaves(each)) for each in product),
+            lambda product: not all(is_workgroup_wide(self._editor, each) for each in product),
         )
         is_inside = to_expr(shared) + min(polynomial_range(varying)[1], 1 << 62) < 0
         in_step = varying.get((place,)) == 1 and all(n % width == 0 or key == (place,) for key, n in varying.items())

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import rrfunc as rr
 from rrfunc.errors import CommandError
 from rrfunc.frontend.elements import apply
 from rrfunc.frontend.promotion import Operand, constant

@@ -129,3 +129,11 @@ def test_direct_loads_of_lines_that_are_no_power_of_two(depth):
     kernel = rr.compile(plain_command(rr.f32), "gfx950", rr.Schedule(tile=(32, 32, depth), **fields))
 
     assert_exact(kernel, 32, 32, 64, rr.f32, scaled=False)
+
+
+def test_the_chosen_paths_suit_every_product():
+    aligned, loose = rr.Tensor(rr.f16, 2, align=16), rr.Tensor(rr.f16, 2)
+    command = rr.trace(lambda a, b, c: a @ b.T + c @ b.T, aligned, aligned, loose)
+    schedule = lowered(command, "gfx950", "add_direct_to_lds").schedule
+
+    assert (schedule.load_a, schedule.load_b) == ("BufferToLDSViaVGPR", "BufferToLDS")

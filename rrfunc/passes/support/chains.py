@@ -6,13 +6,25 @@ from operator import mul
 
 from attrs import evolve
 
-from rrfunc.ir.dimensions import LDS, Adhoc, Axis, Dimension, ElementNumber, FreeAxis, SubDimension, User, Variable
+from rrfunc.ir.dimensions import (
+    LDS,
+    Adhoc,
+    Axis,
+    Dimension,
+    ElementNumber,
+    FreeAxis,
+    SubDimension,
+    User,
+    Variable,
+    Wavefront,
+)
 from rrfunc.ir.edges import Edge, Flatten, Join, PassThrough, Split, Swizzle, Tile, Transform
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import Expr, as_index, ceil_divide
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.indexing import FORWARD, REVERSE, Coordinates, Direction, defining_edge, sides
-from rrfunc.ir.simplify import simplify
+from rrfunc.ir.simplify import is_uniform, simplify
+from rrfunc.ir.traversal import leaves
 
 
 class Chain:
@@ -97,6 +109,11 @@ class Chain:
 def hardware(editor: Editor, kind: type[FreeAxis]) -> int:
     """The graph's one `Lane`, `Wavefront` or `Workitem`."""
     return next(tag for tag, node in sorted(editor.nodes.items()) if type(node) is kind)
+
+
+def is_workgroup_wide(editor: Editor, expr: Expr) -> bool:
+    """Whether all lanes of all waves are known to agree on it."""
+    return is_uniform(expr) and editor.coordinate(hardware(editor, Wavefront)) not in leaves(expr)
 
 
 def variable(editor: Editor, size: Expr | int) -> int:

@@ -1,6 +1,6 @@
 """The schedules that a kernel with products can have, given the fields that its user fixed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product as combinations
 from math import lcm, prod
 from typing import Any, NamedTuple
@@ -13,8 +13,9 @@ from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.support.budget import wave_registers
 from rrfunc.passes.support.costs import Source, Trip, launch_cycles, sources, trip_of
+from rrfunc.passes.support.movement import Movement, Tile
 from rrfunc.passes.support.products import Product, instruction_for, instructions_for
-from rrfunc.passes.support.scale_tiles import swizzle_tile, trips_spanned
+from rrfunc.passes.support.scale_tiles import trips_spanned
 from rrfunc.passes.support.tensors import output_view
 from rrfunc.targets import Instruction
 
@@ -26,7 +27,7 @@ _TYPICAL_SIZE = 4096
 
 class Choice(NamedTuple):
     cycles: float
-    tile: tuple[int, int, int]
+    tile: Tile
     waves: tuple[int, int]
     stages: int
     workers: int | None
@@ -44,14 +45,9 @@ class Chooser:
         operands = sum(rows[each.side] * depth * each.view.user.bits // each.block for each in self._sources[0])
         self._bytes = self._batch * (operands + prod(rows) * output_view(graph).user.bits) // 8
         self._instructions = self._choose_instructions()
-        rows = [self._instructions[0].m] * 2
-        depth = lcm(*(instruction.k for instruction in self._instructions))
-        for source in (source for each in self._sources for source in each):
-            unit = source.view.user.layout.unit if source.view.user.layout else (1, 1)
-            rows[source.side] = lcm(rows[source.side], unit[0])
-            depth = lcm(depth, unit[1] * source.block, 8 if source.view.user.bits < 8 else 1)
-        self._unit = (rows[0], rows[1], depth)
-        """What the tile must be a multiple of."""
+        paired = [(source, each) for own, each in zip(self._sources, self._instructions, strict=True) for source in own]
+        self._movement = Movement(graph.target, given, paired)
+        self._unit = _least_tile(paired)
         self.refusal: ScheduleError | None = None
         """Why the first choice that was tried is none."""
 
@@ -81,7 +77,7 @@ class Chooser:
                 self.refusal = self.refusal or refusal
         return sorted(found, key=lambda choice: choice.cycles)
 
-    def _tiles(self) -> Iterator[tuple[int, int, int]]:
+    def _tiles(self) -> Iterator[Tile]:
         if self._given.tile is not None:
             yield self._given.tile
             return
@@ -93,9 +89,9 @@ class Chooser:
             sides.append(
                 [side for side in usable if side <= covering and (side & (side - 1) == 0 or size > 512)] or usable
             )
-        bits = max(source.view.user.bits for source in self._sources[0])
-        line = 1024 // max(source.view.user.bits for source in self._sources[0] if source.block == 1)
-        line = 1 << (min(line, 2048 // bits) - 1).bit_length() if self._instructions[0].intrinsic else 16
+        # Lines of about 128 bytes fill a cache line.
+        bits = max(source.view.user.bits for source in self._sources[0] if source.block == 1)
+        line = 1 << (1024 // bits - 1).bit_length() if self._instructions[0].intrinsic else 16
         depths = dict.fromkeys(lcm(self._unit[2], depth) for depth in (line, line // 2, 2 * line, line // 4))
         area = prod(self._problem[:2]) * self._batch
         for m, n in combinations(*(reversed(each) for each in sides)):
@@ -104,7 +100,7 @@ class Chooser:
             if not is_wasteful or m == n or m == sides[0][-1] < 128 or n == sides[1][-1] < 128:
                 yield from ((m, n, depth) for depth in depths)
 
-    def _waves(self, tile: tuple[int, int, int]) -> tuple[int, int]:
+    def _waves(self, tile: Tile) -> tuple[int, int]:
         if self._given.waves is not None:
             return self._given.waves
         instruction = self._instructions[0]
@@ -124,28 +120,7 @@ class Chooser:
         counts = [[n for n in (1, 2, 3, 4, 8) if tile[side] // instruction.m % n == 0] for side in (0, 1)]
         return min(((m, n) for m, n in combinations(*counts) if m * n in (1, 2, 3, 4, 8)), key=badness)
 
-    def _path(self, source: Source, tile: tuple[int, int, int]) -> str:
-        if (given := getattr(self._given, f"load_{source.name}")) is not None:
-            return str(given)
-        user, target = source.view.user, self._target
-        line_bits = source.stored_tile(tile)[1] * user.bits
-        is_readable = source.along_k or source.block > 1 or user.bits in target.transposing_reads
-        is_aligned = source.aligned_bits >= (32 if source.along_k else 128) and line_bits % 32 == 0
-        is_direct = 16 in target.direct_to_lds_bytes and is_readable and is_aligned and user.bits != 6
-        if user.large:
-            return "GlobalToLDSViaVGPR"
-        return "BufferToLDS" if is_direct and self._pad(source, tile)[0] % 1024 == 0 else "BufferToLDSViaVGPR"
-
-    def _pad(self, source: Source, tile: tuple[int, int, int]) -> tuple[int, int]:
-        given: tuple[int, int] | None = getattr(self._given, f"pad_{source.name}", None)
-        if given is not None:
-            return given
-        # Transposing reads of 4-bit elements all take the same half of a chunk, which no swizzle of chunks can mend.
-        user, stretch = source.view.user, self._instructions[0].runs[0] * source.stored_tile(tile)[1] // 2
-        is_transposed = user.bits == 4 and not source.along_k and 4 in self._target.transposing_reads
-        return (stretch, 8) if is_transposed and self._instructions[0].m == 16 and stretch % 1024 == 0 else (0, 0)
-
-    def _trip(self, tile: tuple[int, int, int], waves: tuple[int, int]) -> Trip:
+    def _trip(self, tile: Tile, waves: tuple[int, int]) -> Trip:
         target, instruction, count = self._target, self._instructions[0], waves[0] * waves[1]
         if any(size % unit for size, unit in zip(tile, self._unit, strict=True)):
             raise ScheduleError(
@@ -157,8 +132,9 @@ class Chooser:
             raise ScheduleError(
                 f"{waves} waves are {count * instruction.lanes} lanes, and a workgroup has at most 1024"
             )
+        path, pad = self._movement.path, self._movement.pad
         trips = [
-            trip_of(target, product, [(s, self._path(s, tile), self._pad(s, tile)) for s in tensors], each, tile, waves)
+            trip_of(target, product, [(s, path(s.name, tile), pad(s.name, tile)) for s in tensors], each, tile, waves)
             for product, tensors, each in zip(self._products, self._sources, self._instructions, strict=True)
         ]
         trip = max(trips, key=lambda each: each.lds_bytes)
@@ -175,11 +151,11 @@ class Chooser:
         crowding = max(trip.results + others - (most // 2 if others or most > 256 else most * 5 // 8), 0)
         return trip._replace(registers=trip.registers + others, shortfall=trip.shortfall + crowding)
 
-    def _choices_for(self, tile: tuple[int, int, int]) -> Iterator[Choice]:
+    def _choices_for(self, tile: Tile) -> Iterator[Choice]:
         target, given, waves = self._target, self._given, self._waves(tile)
         trip = self._trip(tile, waves)
-        if given.swizzle_scale or given.swizzle_tile_a or given.swizzle_tile_b:
-            self._swizzle_tiles(tile, waves)
+        if self._movement.must_swizzle:
+            self._movement.swizzle_tiles(tile, waves)
         depths = [given.stages] if given.stages else [1] if given.prefetch is False else [2, 1, 3, 4]
         depths = [each for each in depths if not given.unroll or given.unroll == 1 or given.unroll % each == 0]
         if not depths:
@@ -189,7 +165,7 @@ class Chooser:
                 f"the tile {tile} with stages={min(depths)} needs {needed} bytes of LDS, and {target} has "
                 f"{target.lds_bytes}; shrink the tile or use fewer stages"
             )
-        m, n, k = (max(-(-size // side), 1) for size, side in zip(self._problem, tile, strict=True))
+        m, n, k = self._tile_counts(tile)
         tiles, count = m * n * self._batch, waves[0] * waves[1]
         shared = given.workgroups or min(target.compute_units, max(tiles * k // 2, 1) if given.problem else 1 << 15)
         may_share = given.tile is None and given.problem and len(self._products) == 1 and tiles * k < 1 << 24
@@ -200,54 +176,14 @@ class Chooser:
                     workspace = 8 * (workers or 0) * count * target.wave_size * trip.results
                     cycles = max(cycles, (self._bytes + 2 * workspace) / target.bytes_per_cycle) + cycles / 64
                     # Where the estimate is close, prefer what compiles faster and needs no workspace.
-                    cycles *= (
-                        (1 + 0.01 * stages)
-                        * (1.01 if workers else 1)
-                        * (2 + trip.shortfall / 4 if trip.shortfall else 1)
-                    )
+                    cycles *= 1 + 0.01 * (stages + bool(workers))
+                    cycles *= 2 + trip.shortfall / 4 if trip.shortfall else 1
                     yield Choice(cycles, tile, waves, stages, workers)
 
-    def _swizzle_tiles(self, tile: tuple[int, int, int], waves: tuple[int, int]) -> dict[str, tuple[int, int]]:
-        scales = [
-            (source, instruction)
-            for tensors, instruction in zip(self._sources, self._instructions, strict=True)
-            for source in tensors
-            if source.block > 1
-        ]
-        if not scales:
-            raise ScheduleError("swizzle_scale needs an operand with a scale for each block")
-        return {
-            f"swizzle_tile_{'ab'[source.side]}": swizzle_tile(
-                self._target,
-                source,
-                instruction,
-                tile,
-                waves,
-                getattr(self._given, f"swizzle_tile_{'ab'[source.side]}"),
-            )
-            for source, instruction in scales
-        }
-
-    def _scale_fields(self, choice: Choice) -> dict[str, Any]:
-        """Unless asked, scales are swizzled if they come pre-swizzled or bypass LDS, and if the tile allows it."""
-        given, scales = self._given, [source for each in self._sources for source in each if source.block > 1]
-        asked = given.swizzle_scale or given.swizzle_tile_a or given.swizzle_tile_b
-        gains = any(each.view.user.layout or "ToLDS" not in self._path(each, choice.tile) for each in scales)
-        if given.swizzle_scale is not False and (asked or gains):
-            try:
-                return {"swizzle_scale": True, **self._swizzle_tiles(choice.tile, choice.waves)}
-            except ScheduleError:
-                assert not asked
-        return {"swizzle_scale": False}
-
     def schedule(self, choice: Choice) -> Schedule:
-        given, tiles = (
-            self._given,
-            [-(-size // side) for size, side in zip(self._problem[:2], choice.tile, strict=False)],
-        )
-        paths = {f"load_{s.name}": self._path(s, choice.tile) for each in reversed(self._sources) for s in each}
+        given, prefetch = self._given, self._given.prefetch is not False
+        tiles = self._tile_counts(choice.tile)[:2]
         is_big = prod(tiles) > self._target.compute_units // 2 and min(tiles) > 1
-        prefetch = given.prefetch is not False
         chosen: dict[str, Any] = {
             "tile": choice.tile,
             "waves": choice.waves,
@@ -257,20 +193,31 @@ class Chooser:
             "prefetch_scale": prefetch,
             "interleave": True,
             "store": "VGPRToGlobalMemoryWithBuffer",
-            **{
-                f"pad_{each.name}": self._pad(each, choice.tile) for each in self._sources[0] if each.name in ("a", "b")
-            },
             "bank_swizzle": True,
             "workgroup_mapping": (0, 8 if is_big else 0),
             "xcc_remap": self._target.chiplets if is_big else 1,
             "stream_k": "two_tile" if choice.workers else None,
             "workgroups": choice.workers,
+            **self._movement.fields(choice.tile, choice.waves),
+            **asdict(given, recurse=False, filter=lambda _, value: value is not None),
         }
-        fixed = asdict(given, recurse=False, filter=lambda _, value: value is not None)
-        chosen |= paths | self._scale_fields(choice) | fixed
         schedule = Schedule(**chosen)
         spans = (trips_spanned(schedule, name) for name in ("scale_a", "scale_b"))
         return evolve(schedule, unroll=given.unroll or lcm(choice.stages, *spans))
+
+    def _tile_counts(self, tile: Tile) -> list[int]:
+        return [max(-(-size // side), 1) for size, side in zip(self._problem, tile, strict=True)]
+
+
+def _least_tile(sources: Sequence[tuple[Source, Instruction]]) -> Tile:
+    """What every tile must be a multiple of."""
+    rows, depth = [1, 1], 1
+    for source, instruction in sources:
+        user = source.view.user
+        unit = user.layout.unit if user.layout else (1, 1)
+        rows[source.side] = lcm(rows[source.side], instruction.m, unit[0])
+        depth = lcm(depth, instruction.k, unit[1] * source.block, 8 if user.bits < 8 else 1)
+    return rows[0], rows[1], depth
 
 
 def _size(size: Expr, default: int) -> int:
