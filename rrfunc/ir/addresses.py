@@ -6,7 +6,7 @@ from math import gcd
 from attrs import evolve
 
 from rrfunc.ir import polynomial as p
-from rrfunc.ir.dimensions import LDS, ForLoop, Lane, User
+from rrfunc.ir.dimensions import LDS, ForLoop, Lane, MacroTileNumber, User
 from rrfunc.ir.expressions import TRUE, ZERO, Conditional, Expr, literal
 from rrfunc.ir.graph import KernelGraph, Links, Statement
 from rrfunc.ir.indexing import coordinate_at, direction_of, index_of
@@ -25,7 +25,10 @@ class _Chain:
     def __init__(self, graph: KernelGraph, access: Access, memory: int, element: int, unit: int) -> None:
         offset = p.plus({}, expand(index_of(graph.coordinates, memory, direction_of(access))), unit)
         self.element = coordinate_at(graph.coordinates, element)
-        self.bound, self.free = p.partition_by_leaves(offset, {axis for axis, _ in access.at})
+        moving = {axis for axis, _ in access.at}
+        if isinstance(access, GlobalAccess) and access.buffered and graph.coordinates.node(memory, User).large:
+            moving |= {coordinate_at(graph.coordinates, tag) for tag in graph.coordinates.tags_of(MacroTileNumber)}
+        self.bound, self.free = p.partition_by_leaves(offset, moving)
 
 
 class Addresses:

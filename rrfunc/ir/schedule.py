@@ -16,6 +16,7 @@ STORE_PATHS = (
     "VGPRToGlobalMemoryViaLDSWithBuffer",
     "VGPRToGlobalMemoryViaLDSWithGlobal",
 )
+LONGEST_SIDE = 2048
 STREAM_K_MODES = ("standard", "two_tile", "two_tile_dp_first")
 
 
@@ -56,7 +57,7 @@ def _one_of(*choices: object) -> Any:
 class Schedule:
     """The compiler chooses each field left as None. What is given is honoured, or refused with the reason."""
 
-    tile: tuple[int, int, int] | None = _integers(3, 1, 2048)
+    tile: tuple[int, int, int] | None = _integers(3, 1, LONGEST_SIDE)
     """The workgroup's tile: M, N and the depth of one trip of the K loop."""
     waves: tuple[int, int] | None = _integers(2, 1, 32)
     """Waves along M and N."""

@@ -62,7 +62,8 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
     else:
         bits, unit, base, most_needed = editor.node(memory, LDS).dtype.bits, 1, 128, 8
     # Only rows that follow one another in memory have padding between them.
-    has_padding = is_global and not user.large and all(axis in leaves(simplify(index)) for axis, _ in access.at)
+    is_ascending = isinstance(access, GlobalAccess) and (access.buffered or not user.large)
+    has_padding = is_ascending and all(axis in leaves(simplify(index)) for axis, _ in access.at)
     width = gcd(len(access.slots), access.first, 16 if is_global and bits == 6 else wide_elements(bits))
     while width > 1:
         stride, start = stride_within(index, element, width)

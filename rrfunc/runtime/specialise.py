@@ -78,15 +78,18 @@ def _spec(geometry: Geometry, misalignment: int, blocks: tuple[int, int] | None)
         multiples[blocks[0]] = gcd(shape[blocks[0]], blocks[1])
 
     low, high = geometry.span
+    large = low < 0 or high > SPAN_LIMIT or max(shape, default=0) > SIZE_LIMIT
+    # With its strides known, a tile of a large matrix can still be reached by 32-bit offsets.
+    known = [axis for axis in moving if not strides[axis] or (large and axis >= len(shape) - 2 and strides[axis] > 0)]
     return Tensor(
         geometry.dtype,
         len(shape),
         # Only a literal 1 broadcasts. A single block of scales is not broadcast, but counted.
         [1 if shape[axis] == 1 and not (blocks and axis == blocks[0]) else None for axis in axes],
-        [1 if axis == contiguous else 0 if axis in moving and not strides[axis] else None for axis in axes],
+        [1 if axis == contiguous else strides[axis] if axis in known else None for axis in axes],
         align,
         multiples,
-        large=low < 0 or high > SPAN_LIMIT or max(shape, default=0) > SIZE_LIMIT,
+        large=large,
         layout=geometry.layout,
         k_axis=geometry.k_axis,
     )

@@ -137,3 +137,22 @@ def test_the_chosen_paths_suit_every_product():
     schedule = lowered(command, "gfx950", "add_direct_to_lds").schedule
 
     assert (schedule.load_a, schedule.load_b) == ("BufferToLDSViaVGPR", "BufferToLDS")
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_an_operand_past_4_gib_keeps_its_buffer_loads(target):
+    memory = np.zeros((20000, 1 << 17), "f2")  # Only the pages that are written take room.
+    a, b = memory[:, :136], np.arange(136 * 16).reshape(16, 136).astype("f2").T % 3
+    rows = np.r_[0, 8191:8194, 16383:16386, 19999]
+    a[rows] = np.random.default_rng(0).integers(-3, 4, (len(rows), 136))
+    multiply = rr.jit(product, device=f"emulator:{target}", schedule=rr.Schedule(tile=(256, 16, 64)))
+    expected = np.zeros((20000, 16), "f4")
+    expected[rows] = a[rows].astype("f4") @ b
+
+    np.testing.assert_array_equal(multiply(a, b), expected)
+    assert not any("global_load" in each for each in loop_opcodes(multiply.kernel(a, b)))
+
+
+def test_padding_that_would_misalign_a_transposing_read_is_refused():
+    with pytest.raises(rr.ScheduleError, match="pad_a must leave a multiple of 16 bytes"):
+        rr.compile(plain_command(rr.fp6, "NT"), "gfx950", rr.Schedule(pad_a=(2048, 8)))

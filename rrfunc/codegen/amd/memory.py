@@ -29,16 +29,18 @@ def _operands(function: Function, access: ops.GlobalAccess, user: User, extra: E
     """The descriptor, the lane's offset and the wave's.
 
     Accounts differ on whether the range check counts the wave's offset, so nothing here relies on it: the range
-    is either all that a lane's offset can reach, or nothing.
+    is either all that a lane's offset can reach, or nothing. In a large tensor it moves the descriptor instead.
     """
     builder, address, terms = function.builder, address_of(access), conjuncts(access.mask)
     shared = conjunction(filter(is_uniform, terms))
     own = conjunction(term for term in terms if not is_uniform(term))
 
+    start, wave = (address.uniform + address.bias, ZERO) if user.large else (literal(address.bias), address.uniform)
+
     def descriptor() -> Value:
         base = function.parameter(user.parameter)
-        if address.bias:
-            base = builder.emit(f"getelementptr i8, {base}, i64 {address.bias}", base.element)
+        if start is not ZERO:
+            base = builder.emit(f"getelementptr i8, {base}, {function.index(start, 64)}", base.element)
         # LLVM lets descriptors share equal words, and then copies them into place in every trip of a loop.
         reach: Expr = literal(ops.OUT_OF_RANGE - 1 - function.arguments[str(user.parameter)][0].offset)
         size = function.index(reach if shared is TRUE else Conditional(shared, reach, ZERO), 64)
@@ -47,8 +49,8 @@ def _operands(function: Function, access: ops.GlobalAccess, user: User, extra: E
 
     lane = address.lane if extra is ZERO else address.lane + extra
     lane = lane if own is TRUE else Conditional(own, lane, literal(ops.OUT_OF_RANGE))
-    key = user.parameter, address.bias, shared
-    return [function.once(key, descriptor), function.index(lane), function.index(address.uniform)]
+    key = user.parameter, start, shared
+    return [function.once(key, descriptor), function.index(lane), function.index(wave)]
 
 
 def _with_constant(function: Function, access: ops.GlobalAccess, user: User, extra: Expr = ZERO) -> list[Value]:

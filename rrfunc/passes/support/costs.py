@@ -107,6 +107,8 @@ def trip_of(
             own_loads = own_bits // gcd(load_bits if source.along_k else bits, own_bits)
             held += own_loads + own_bits // 32
             others += own_loads
+        if path.startswith("Global"):  # Each load has a 64-bit address and a branch.
+            held, others = held + 2 * own_loads, others + 8 * own_loads
         loads += own_loads * count
     decoded = [each for i, each in enumerate(product.in_instruction_order) if needs_decoding(each, instruction, not i)]
     for operand in decoded:

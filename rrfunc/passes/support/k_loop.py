@@ -133,7 +133,7 @@ class KLoop:
         load = LoadGlobal(
             tuple(range(slots)),
             at=((editor.coordinate(self._k_tile), editor.coordinate(self._counter)),),
-            buffered=getattr(editor.graph.schedule, f"load_{name}").startswith("Buffer") and not view.user.large,
+            buffered=getattr(editor.graph.schedule, f"load_{name}").startswith("Buffer") and view.fits_buffers,
         )
         self._body.append(statement(load, USER=user, TILE=tile, ELEMENT=element))
         return tile

@@ -36,7 +36,10 @@ def can_reorder(body: Program) -> bool:
         for tag, slots in effects(each).writes
         for slot in slots or ()
     ]
-    return len(writes) == len(set(writes))
+    totals = {each.links["DEST"] for each in body if isinstance(each.operation, MatrixMultiply)}
+    assigns = [effects(each) for each in body if isinstance(each.operation, Assign)]
+    touched = {tag for each in assigns for tag, _ in each.reads + each.writes}
+    return len(writes) == len(set(writes)) and bool(totals) and totals.isdisjoint(touched)
 
 
 class LoopBody:

@@ -27,7 +27,7 @@ class Movement:
         if (given := getattr(self._given, f"load_{name}")) is not None:
             return str(given)
         sources = [source for source, _ in self._named[name]]
-        if any(source.view.user.large for source in sources):
+        if not all(source.view.fits_buffers for source in sources):
             return "GlobalToLDSViaVGPR"
         is_direct = all(self._suits_direct(source, tile) for source in sources) and self.pad(name, tile)[0] % 1024 == 0
         return "BufferToLDS" if is_direct else "BufferToLDSViaVGPR"

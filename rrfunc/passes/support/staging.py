@@ -80,9 +80,12 @@ def plan_staging(
     chunk_bits = WIDE_BITS if spread else chunk * bits
     size = (turns * vector * lanes if direct else lines * width) // chunk * chunk_bits // 8
     every, extra = padding if all(padding) else (0, 0)
-    if every and (every * 8 % (vector * bits * target.wave_size if direct else chunk_bits) or extra % 4):
-        unit = vector * bits * target.wave_size // 8 if direct else chunk_bits // 8
-        raise ScheduleError(f"pad_{name} must leave a multiple of 4 bytes after a multiple of {unit}, not {padding}")
+    unit = max(vector * bits * target.wave_size if direct else chunk_bits, 8) // 8
+    grain = 16 if spread else 8 if reads_transposed or bits == 64 else 4
+    if every % unit or every * 8 % chunk_bits or extra % grain:
+        raise ScheduleError(
+            f"pad_{name} must leave a multiple of {grain} bytes after a multiple of {unit}, not {padding}"
+        )
     size += (size - 1) // every * extra if every else 0
     return Staging(
         lines, width, vector, depth, turns, turned, direct, chunk, chunk_bits, (every, extra), -(-size // 16) * 16

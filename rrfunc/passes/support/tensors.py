@@ -12,6 +12,9 @@ from rrfunc.ir.graph import KernelGraph, Statement, walk
 from rrfunc.ir.indexing import FORWARD, REVERSE, tensor_axes
 from rrfunc.ir.operations import LoadLinear, LoadTiled, StoreLinear, StoreTiled
 from rrfunc.ir.polynomial import common_factor
+from rrfunc.ir.ranges import value_range
+from rrfunc.ir.schedule import LONGEST_SIDE
+from rrfunc.ir.signature import SPAN_LIMIT
 from rrfunc.ir.simplify import expand
 
 LOADS = (LoadLinear, LoadTiled)
@@ -36,6 +39,13 @@ class View:
         """The axis along which elements are neighbours, counted from the end, so -1 is the last."""
         unit = [i - len(self.axes) for i, axis in enumerate(self.axes) if axis.stride is ONE]
         return max(unit, key=lambda i: (self.axes[i].size is not ONE, i), default=None)
+
+    @property
+    def fits_buffers(self) -> bool:
+        """Whether any tile of the matrix is within 32-bit offsets of its own first element."""
+        strides = [value_range(axis.stride) for axis in self.axes[-2:] if axis.size is not ONE]
+        is_near = all(low >= 0 and 2 * LONGEST_SIDE * high * self.user.bits < 8 * SPAN_LIMIT for low, high in strides)
+        return is_near or not self.user.large
 
     def aligned_bits(self, fast: int | None) -> int:
         """A number of bits that divides the start of every run of neighbours along an axis, or 0 if there are none."""
