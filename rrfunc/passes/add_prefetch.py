@@ -67,6 +67,12 @@ def _is_clear(editor: Editor, assign: Statement) -> bool:
     return not effects(assign).reads and isinstance(editor.nodes[assign.links["DEST"]], ThreadTile)
 
 
+def _mixed(first: Sequence[Statement], second: Sequence[Statement]) -> list[Statement]:
+    """Both in their order, spread evenly through each other."""
+    places = [(i / len(part), each) for part in (first, second) for i, each in enumerate(part)]
+    return [each for _, each in sorted(places, key=lambda place: place[0])]
+
+
 class _Pipeliner:
     def __init__(self, editor: Editor, loop: Statement) -> None:
         assert isinstance(loop.operation, ForLoopOp)
@@ -107,14 +113,18 @@ class _Pipeliner:
         early = self._early_reads()
         carried = parts.in_order_of_use(i for i in parts.register_loads if self._is_prefetched(i))
 
-        before = []
+        before: list[Statement] = []
         for trip in range(self._stages + 1):
             before += self._for_trip(parts.copies * (trip < self._stages), literal(trip))
             before += self._for_trip(parts.staged_loads * (trip < ahead + lead), literal(trip))
             before += self._for_trip(carried * (trip == 0), ZERO)
-            if trip == (0 if parts.stores else self._stages):
-                before += clearing
+            if trip == 0:
+                first_loads = len(before)
             before += self._for_trip(parts.stores * (trip < ahead), literal(trip))
+        # The memory path is full after the first tile's loads, so the next ones would only wait their turn.
+        before[first_loads:] = (
+            [*clearing, *before[first_loads:]] if parts.stores else _mixed(before[first_loads:], clearing)
+        )
         before += self._for_trip(early, ZERO)
 
         moved = {*parts.copies, *parts.staged_loads, *parts.stores, *early, *carried}
