@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from rrfunc.dispatch import Visitor
-from rrfunc.errors import Error, InterpreterError
+from rrfunc.errors import Error, InterpreterError, LimitError
 from rrfunc.interpreter.data import Data
 from rrfunc.interpreter.indices import Binding
 from rrfunc.interpreter.machine import Lanes, Machine
@@ -21,6 +21,7 @@ from rrfunc.ir.indexing import coordinate_of
 
 TRIP_LIMIT = 1 << 16
 """A `DoWhileOp` that makes more trips than this is taken never to end."""
+COUNTED_TRIP_LIMIT = 1 << 20
 
 execute = Visitor[None]("the interpreter", arity=2)
 """(operation, machine, its statement)"""
@@ -32,11 +33,12 @@ def run(program: Program, machine: Machine) -> None:
             return
         try:
             execute(each.operation, machine, each)
-        except Error as error:
+        except (Error, ValueError) as error:  # NumPy raises ValueError for shapes that do not broadcast.
             if hasattr(error, "__notes__"):  # A statement inside this one has named itself already.
                 raise
             text = describe_operation(each.operation, each.links, Notation(machine.graph.coordinates.nodes))
-            located = InterpreterError(f"operation {each.tag}: {error}\n    {text}")
+            kind = LimitError if isinstance(error, LimitError) else InterpreterError
+            located = kind(f"operation {each.tag}: {error}\n    {text}")
             located.add_note("print(graph) lists every operation with its tag")
             raise located from None
 
@@ -60,6 +62,8 @@ def _for(loop: ops.ForLoopOp, machine: Machine, statement: Statement) -> None:
     entered = machine.active
     if (entered & (step == 0)).any():
         raise InterpreterError("its step is 0")
+    if (entered & ((stop - start) // step > COUNTED_TRIP_LIMIT)).any():
+        raise LimitError(f"the interpreter runs at most {COUNTED_TRIP_LIMIT} trips of a loop; use smaller arguments")
     for trip in count():
         index = np.asarray(start + trip * step)
         machine.active = machine.active & np.where(step > 0, index < stop, index > stop)

@@ -1,10 +1,11 @@
 """Loads, stores and products of whole tensors: what a graph means before lowering."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from rrfunc.errors import InterpreterError
+from rrfunc.errors import InterpreterError, LimitError
 from rrfunc.interpreter.control import execute
 from rrfunc.interpreter.data import Data
 from rrfunc.interpreter.machine import Tensors
@@ -16,6 +17,8 @@ from rrfunc.ir.evaluate import Array
 from rrfunc.ir.graph import Statement
 from rrfunc.ir.indexing import FORWARD, REVERSE, Direction, sides, tensor_axes
 from rrfunc.numerics.layouts import Layout
+
+ELEMENT_LIMIT = 1 << 27
 
 
 def _offsets(machine: Tensors, statement: Statement, direction: Direction) -> tuple[User, Array]:
@@ -31,6 +34,8 @@ def _offsets(machine: Tensors, statement: Statement, direction: Direction) -> tu
         raise InterpreterError(f"no edge joins the axes of {machine.name(tag)} to {machine.name(tile)}")
     axes = [coordinates.node(each, SubDimension) for each in orders[0]]
     shape = tuple(int(machine.index(axis.size)) for axis in axes)
+    if prod(shape) > ELEMENT_LIMIT:
+        raise LimitError(f"the interpreter holds at most {ELEMENT_LIMIT} elements of a tensor, and this is {shape}")
     indices = [index // axis.block for index, axis in zip(np.indices(shape, sparse=True), axes, strict=True)]
     if user.layout is not None:
         parameter, dims = machine.memory(user).parameter, [axis.dim for axis in axes]

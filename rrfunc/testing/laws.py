@@ -1,6 +1,7 @@
 """The laws that every pass obeys, and the search for a small graph on which one does not."""
 
 from collections import Counter
+from functools import partial
 
 from attrs import define
 from hypothesis import strategies as st
@@ -15,6 +16,8 @@ from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which, name_of, run_pass
 from rrfunc.testing.blame import broken_invariants, changed_result, needs_running
 from rrfunc.testing.examples import Case, describe_arguments, families, passes_ahead
+from rrfunc.testing.examples import cases as default_cases
+from rrfunc.testing.functions import elementwise
 from rrfunc.testing.renumbering import renumber
 from rrfunc.testing.searching import search
 
@@ -123,7 +126,8 @@ def check_pass(
     pipeline = default_pipeline() if pipeline is None else Pipeline([pipeline])
     first = Pipeline([each])[:1]
     ahead = _stage_of(each, pipeline) if before is after is None else passes_ahead(before, after, pipeline)
-    sources = families(exact_sums=getattr(each, "reorders_sums", False)) if cases is None else [cases]
+    exact = getattr(each, "reorders_sums", False)
+    sources = families(exact_sums=exact) if cases is None else [cases]
     tally = Tally()
 
     def changes(case: Case) -> bool:
@@ -140,14 +144,19 @@ def check_pass(
         tally.unchanged += not changed
         return changed
 
-    search(
-        sources,
-        changes,
-        examples=examples,
-        tries=tries or max(_TRIES, 10 * examples),
-        seed=seed,
-        shrink_seconds=shrink_seconds,
-    )
+    explore = partial(search, test=changes, examples=examples, tries=tries or max(_TRIES, 10 * examples), seed=seed)
+    failure = None
+    try:
+        explore(sources, shrink_seconds=0)
+    except BrokenLaw as first_found:
+        failure = first_found
+    if failure and shrink_seconds:
+        # Hypothesis seldom shrinks a product away, so look for the fault without one before shrinking this.
+        if cases is None and failure.case and failure.case.computation.problem:
+            explore([default_cases(elementwise(exact_sums=exact))], tries=_TRIES // 3, shrink_seconds=shrink_seconds)
+        explore(sources, shrink_seconds=shrink_seconds)
+    if failure:
+        raise failure
     if not tally.changed:
         raise BrokenLaw(
             "changes",

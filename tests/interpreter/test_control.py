@@ -98,6 +98,26 @@ def test_control_verifies_interprets_and_compiles(write, lowered):
         assert np.array_equal(kernel(X, n, device="emulator:gfx950"), expected)
 
 
+@pytest.mark.parametrize("function", [lambda a, b, c, n: a + b + c * n, lambda a, b, c, n: a @ b + c * n])
+def test_loads_and_stores_may_be_in_a_branch_in_a_loop_before_lowering(function):
+    command = rr.trace(function, *[rr.Tensor(rr.f32, 2)] * 3, rr.Scalar(rr.f32))
+    graph = rr.translate(command, "gfx942", rr.Schedule(tile=(32, 32, 16)))
+    editor = ir.Editor(graph)
+    *_, load_c = (each for each in graph.program if isinstance(each.operation, ir.LoadLinear | ir.LoadTiled))
+    (load_n,) = (each for each in graph.program if isinstance(each.operation, ir.LoadVGPR))
+    *head, scale, add, store = (each for each in graph.program if each not in (load_c, load_n))
+    n, total = (ir.DataFlowTag(tag, rr.f32) for tag in (load_n.links["TILE"], store.links["TILE"]))
+    either = branch(n < 5, [load_c, scale, add, store], [assign(total, n), store], uniform=True)
+    twice = statement(ir.ForLoopOp(ir.literal(2)), either, COORDINATE=editor.add(ir.ForLoop(ir.literal(2))))
+    graph = editor.finish([*head, load_n, twice])
+    kernel = rr.compile(command, "gfx942", pipeline=(lambda _: graph) >> rr.default_pipeline())
+    a, b, c = np.random.default_rng(0).integers(-3, 4, (3, 40, 40)).astype(np.float32)
+    for n, expected in ((2, function(a, b, c, 2)), (7, np.full_like(c, 7))):
+        assert np.array_equal(rr.interpret(graph, a, b, c, n), expected)
+        assert rr.testing.find_guilty_pass(rr.default_pipeline(), graph, a, b, c, n) is None
+        assert np.array_equal(kernel(a, b, c, n, device="emulator:gfx942"), expected)
+
+
 @pytest.mark.parametrize("lowered", [False, True])
 def test_a_false_assertion_stops_the_interpreter_and_the_kernel(lowered):
     sketch = Sketch(lowered)

@@ -200,3 +200,15 @@ def test_arguments_are_checked_and_empty_ones_work(s):
         rr.interpret(graph, X.astype(np.float32), 0)
     with pytest.raises(ArgumentError, match="make one with translate"):
         rr.interpret(s.command, X, 0)
+
+
+def test_work_past_the_limits_is_refused_at_once(s):
+    loop = statement(ir.ForLoopOp(s.count), COORDINATE=s.axis(ir.ForLoop, 1 << 30).tag)
+    with pytest.raises(rr.LimitError, match="trips of a loop"):
+        rr.interpret(s.graph(loop), X, 1 << 29)
+    with pytest.raises(rr.LimitError, match="lanes, and the grid is"):
+        rr.interpret(evolve(s.graph(), grid=(ir.literal(1 << 20),)), X, 0)
+    product = rr.trace(lambda a, b: a @ b, rr.Tensor(rr.f32, 2, strides=(0, 0)), rr.Tensor(rr.f32, 2, strides=(0, 0)))
+    row = np.broadcast_to(np.float32(1), (1, 1 << 28))
+    with pytest.raises(rr.LimitError, match="elements of a tensor"):
+        rr.interpret(rr.translate(product, "gfx950"), row, row.T)
