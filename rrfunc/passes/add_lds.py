@@ -17,7 +17,7 @@ from rrfunc.passes.support.grid import rewrite_k_loops
 from rrfunc.passes.support.staging import Staging, plan_staging
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("mask_edges",), idempotent=True)
+@declare_pass(needs=("lower_tiles",), precedes=("mask_edges", "swizzle_lds", "transpose_lds_reads"), idempotent=True)
 def add_lds(graph: KernelGraph) -> KernelGraph:
     """Let the workgroup copy each operand's tile together, and each lane read its fragments from the copy.
 

@@ -27,7 +27,7 @@ from rrfunc.passes.declaration import declare_pass
 _LIMIT = 1 << 31
 
 
-@declare_pass(needs=("hoist_addresses",), precedes=("divide_by_multiplying",))
+@declare_pass(needs=("narrow_edges", "add_barriers"), precedes=("divide_by_multiplying",))
 def divide_by_multiplying(graph: KernelGraph) -> KernelGraph:
     """x // d  ->  (x * m) >> 31 >> s, which is exact for 0 <= x < 2**31.
 

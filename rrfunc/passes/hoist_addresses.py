@@ -14,7 +14,7 @@ from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.vectors import with_parts
 
 
-@declare_pass(needs=("narrow_edges", "add_barriers"), idempotent=True)
+@declare_pass(needs=("narrow_edges", "add_barriers"), precedes=("divide_by_multiplying",), idempotent=True)
 def hoist_addresses(graph: KernelGraph) -> KernelGraph:
     """State each address as lane offset + uniform part + constant, and compute the lane offsets before the loop."""
     editor, addresses = Editor(graph), Addresses(graph)

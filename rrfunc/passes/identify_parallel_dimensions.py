@@ -35,7 +35,7 @@ def identify_parallel_dimensions(graph: KernelGraph) -> KernelGraph:
     """
     flow = _Flow(graph)
     counts = dict(flow.block_counts())
-    pairs = [[flow.size(tag) for tag in sorted(pair)] for pair in flow.pairs() if pair.isdisjoint(counts)]
+    pairs = [[flow.size(tag) for tag in sorted(pair)] for pair in flow.pairs() if len(pair - counts.keys()) == 2]
     counts = {tag: count for tag, count in counts.items() if isinstance(flow.size(tag), Argument)}
     order = {flow.size(tag): tag for tag in reversed(graph.coordinates.tags_of(SubDimension))}
     survivors: dict[Expr, Expr] = {}

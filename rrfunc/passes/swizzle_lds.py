@@ -26,7 +26,7 @@ Read = tuple[int, int, int]
 """A lane's line, its chunk in that line, and its byte in LDS."""
 
 
-@declare_pass(needs=("add_lds",), precedes=("mask_edges", "swizzle_lds"))
+@declare_pass(needs=("lower_tiles",), precedes=("mask_edges", "swizzle_lds"))
 def swizzle_lds(graph: KernelGraph) -> KernelGraph:
     """Give the same masks to the `Swizzle` edge of a tile's reads and to that of its copy."""
     if not graph.schedule.bank_swizzle:

@@ -13,7 +13,7 @@ from rrfunc.passes.support.vectors import pieces, stride_within
 _GROUP = 16
 
 
-@declare_pass(needs=("add_lds",), precedes=("swizzle_lds", "split_accesses"), idempotent=True)
+@declare_pass(needs=("lower_tiles",), precedes=("swizzle_lds", "split_accesses"), idempotent=True)
 def transpose_lds_reads(graph: KernelGraph) -> KernelGraph:
     """Where neighbouring lanes read neighbouring elements, let each lane read a run that its group then shares."""
     editor = Editor(graph)

@@ -156,3 +156,16 @@ def test_an_operand_past_4_gib_keeps_its_buffer_loads(target):
 def test_padding_that_would_misalign_a_transposing_read_is_refused():
     with pytest.raises(rr.ScheduleError, match="pad_a must leave a multiple of 16 bytes"):
         rr.compile(plain_command(rr.fp6, "NT"), "gfx950", rr.Schedule(pad_a=(2048, 8)))
+
+
+def test_a_loop_too_long_to_write_out_is_refused():
+    with pytest.raises(rr.ScheduleError, match="the limit is 16384"):
+        rr.compile(plain_command(align=2), "gfx950", rr.Schedule(tile=(16, 16, 2048), stages=1, unroll=32))
+
+
+@pytest.mark.parametrize("name", ["add_lds", "swizzle_lds", "interleave", "unroll_loops", "hoist_addresses"])
+def test_a_kernel_is_right_without_an_optimising_pass(name):
+    schedule = rr.Schedule(tile=(64, 32, 64), stages=2)
+    kernel = rr.compile(plain_command(), "gfx950", schedule, rr.default_pipeline().without(name))
+
+    assert_exact(kernel, 96, 64, 224, rr.f16, scaled=False)

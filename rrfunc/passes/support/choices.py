@@ -19,8 +19,9 @@ from rrfunc.passes.support.scale_tiles import trips_spanned
 from rrfunc.passes.support.tensors import output_view
 from rrfunc.targets import Instruction
 
-MOST_MULTIPLIES = 4096
-"""In one wave's trip of the K loop, all of which are written out."""
+MOST_INSTRUCTIONS = 16384
+"""In one wave's K loop, all of which are written out."""
+MOST_MULTIPLIES = MOST_INSTRUCTIONS // 4
 _SIDES = (16, 32, 64, 96, 128, 192, 256)
 _TYPICAL_SIZE = 4096
 
@@ -144,9 +145,10 @@ class Chooser:
                 f"the tile {tile} on {waves} waves needs at least {trip.least_registers + others} registers "
                 f"in each lane, and {target} has {most}; shrink the tile"
             )
-        if trip.multiplies > MOST_MULTIPLIES:
+        if (length := trip.instructions * (self._given.unroll or self._given.stages or 1)) > MOST_INSTRUCTIONS:
             raise ScheduleError(
-                f"the tile {tile} takes {trip.multiplies} instructions a trip; the limit is {MOST_MULTIPLIES}"
+                f"the K loop of the tile {tile} would have about {length} instructions, and the limit is "
+                f"{MOST_INSTRUCTIONS}; shrink the tile or unroll less"
             )
         crowding = max(trip.results + others - (most // 2 if others or most > 256 else most * 5 // 8), 0)
         return trip._replace(registers=trip.registers + others, shortfall=trip.shortfall + crowding)

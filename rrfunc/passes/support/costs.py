@@ -60,7 +60,7 @@ class Trip(NamedTuple):
     least_registers: int
     registers: int
     """With enough of them to run well."""
-    multiplies: int
+    instructions: int
     shortfall: int
     """The registers that it would have to spill."""
     fetch_cycles: float
@@ -128,7 +128,9 @@ def trip_of(
     shortfall += max(results - 160, 0) * bool(decoded)
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
     is_direct = all(path == "BufferToLDS" for source, path, _ in tensors if source.block == 1)
-    return Trip(cycles, lds_bytes, results, least, wanted, multiplies, shortfall, fetching, read / lds_rate, is_direct)
+    return Trip(
+        cycles, lds_bytes, results, least, wanted, multiplies + others, shortfall, fetching, read / lds_rate, is_direct
+    )
 
 
 def residents(target: Target, trip: Trip, waves: int, stages: int) -> int:
