@@ -3,6 +3,7 @@
 python -m benchmarks.hopper [part of a row's name ...]
 """
 
+import operator
 import statistics
 import sys
 import time
@@ -16,7 +17,7 @@ import triton
 import rrfunc as rr
 from benchmarks.peers.hopper import decoded, dot_scaled
 
-ROUNDS, PAUSE_SECONDS = 3, 0.25
+ROUNDS, PAUSE_SECONDS = 5, 0.3
 FP8 = torch.float8_e4m3fn
 
 
@@ -28,6 +29,8 @@ class Work(NamedTuple):
     expected: torch.Tensor
     peers: Callable[[], dict[str, Callable]]
     tolerance: float = 2**-7
+    milliseconds: int = 20
+    """Of one measurement. After some 40 of large products, the card reaches its power limit and slows its clock."""
 
 
 def normal(*shape, dtype=torch.bfloat16):
@@ -57,6 +60,11 @@ def dense_fp8(m, n, k):
     a, b, one = normal(m, k, dtype=FP8), normal(n, k, dtype=FP8).T, torch.ones((), device="cuda")
     peers = {"cuBLAS": lambda: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)}
     return Work(product, (a, b), a.float() @ b.float(), lambda: peers)
+
+
+def dense_f32(size):
+    a, b = normal(size, size, dtype=torch.float32), normal(size, size, dtype=torch.float32).T
+    return Work(operator.matmul, (a, b), a.double() @ b.double(), lambda: {"cuBLAS": lambda: a @ b}, 2**-14)
 
 
 def fused(size):
@@ -112,6 +120,7 @@ def elementwise(count):
 ROWS = {
     "bf16 4096^3": partial(dense, 4096, 4096, 4096),
     "bf16 8192^3": partial(dense, 8192, 8192, 8192),
+    "bf16 8192^3, at the power limit": lambda: dense(8192, 8192, 8192)._replace(milliseconds=500),
     "fp8 4096^3": partial(dense_fp8, 4096, 4096, 4096),
     "fp8 8192^3": partial(dense_fp8, 8192, 8192, 8192),
     "bf16 4096^3, bias, SiLU, gate, to fp8": partial(fused, 4096),
@@ -121,23 +130,25 @@ ROWS = {
     "MXFP4 8192^3": partial(scaled, 8192, rr.fp4),
     "MXFP8 8192^3": partial(scaled, 8192, rr.fp8),
     "MXFP4 x bf16 8192 x 16 x 8192": partial(scaled_weights, 8192, 16, 8192),
+    "f32 4096^3": partial(dense_f32, 4096),
     "f32 2x + y, 2^28 elements": partial(elementwise, 1 << 28),
 }
 OTHER_SHAPES = [
-    *[(1024, 1024, 1024, "TN"), (2048, 2048, 2048, "NN"), (3000, 5000, 2000, "NN"), (128, 14336, 4096, "TN")],
-    *[(1, 4096, 14336, "TN"), (8192, 8192, 512, "TN"), (512, 11008, 4096, "TN"), (4096, 1024, 16384, "NT")],
-    *[(50000, 768, 768, "TN"), (777, 1111, 3333, "NN")],
+    *[(768, 768, 768, "NN"), (1800, 2200, 2600, "TN"), (6000, 3000, 1000, "NN"), (32, 28672, 8192, "TN")],
+    *[(4, 5120, 13824, "NN"), (16384, 1280, 320, "TN"), (200, 12288, 4096, "TN"), (1024, 3072, 32768, "NT")],
+    *[(2048, 32001, 2048, "TN"), (999, 1001, 5003, "TN")],
 ]
+"""None of these had a part in setting the estimate that chooses schedules."""
 ROWS |= {f"other: bf16 {m} x {n} x {k} {layout}": partial(dense, m, n, k, layout) for m, n, k, layout in OTHER_SHAPES}
 
 
-def microseconds(function):
+def microseconds(function, milliseconds):
     """The median, by the GPU's events, with the L2 cache flushed before each launch.
 
-    The pause lets the clocks recover from the last measurement, which may have reached the card's power limit.
+    The pause lets the clocks recover from the last measurement.
     """
     time.sleep(PAUSE_SECONDS)
-    return 1e3 * triton.testing.do_bench(function, warmup=10, rep=50, return_mode="median")
+    return 1e3 * triton.testing.do_bench(function, warmup=milliseconds / 5, rep=milliseconds, return_mode="median")
 
 
 def check(result, work):
@@ -154,7 +165,7 @@ def measure(name):
     for function in functions.values():
         function()
     check(functions["rrfunc"](), work)
-    rounds = [[microseconds(function) for function in functions.values()] for _ in range(ROUNDS)]
+    rounds = [[microseconds(function, work.milliseconds) for function in functions.values()] for _ in range(ROUNDS)]
     ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
     for peer, taken in zip(list(functions)[1:], theirs, strict=True):
         print(f"| {name} | {ours:.1f} | {peer} | {taken:.1f} | {taken / ours:.2f}x |", flush=True)

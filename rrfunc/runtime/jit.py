@@ -101,7 +101,7 @@ class Jit:
             views.append(view)
         traced = self.traced(tuple(specs))
         chosen = choose_device(self.device if device is None else device, _place(views, out, len(traced.outputs)))
-        return traced.command, choose_variant(traced, views, out), chosen
+        return traced.command, choose_variant(traced, views, out, str(chosen.target)), chosen
 
     def _choose_kernel(self, command: Command, choice: Choice, target: str) -> Kernel:
         return self._compiled(choice.variant(command, target, self.schedule))

@@ -16,6 +16,7 @@ from rrfunc.runtime.extents import Extents, extents_of
 from rrfunc.runtime.flattening import flattened, is_flat_work, unflattened, with_tensors
 from rrfunc.runtime.kernel import Kernel
 from rrfunc.runtime.specialise import input_spec, output_spec
+from rrfunc.targets import TARGETS, Nvidia
 
 
 @frozen
@@ -67,7 +68,7 @@ class Choice(NamedTuple):
         return Variant(command, target, schedule, self.flat_rank)
 
 
-def choose_variant(traced: Traced, views: Sequence[View | None], out: Any) -> Choice:
+def choose_variant(traced: Traced, views: Sequence[View | None], out: Any, target: str) -> Choice:
     shapes = [view.geometry.shape if view else () for view in views]
     shape = traced.extents.output_shape(shapes)
     outputs = [
@@ -81,7 +82,8 @@ def choose_variant(traced: Traced, views: Sequence[View | None], out: Any) -> Ch
         if len(tensors) == len(inputs) + len(outputs):
             return Choice(tuple(tensors), len(shape), None)
     sizes = traced.extents.problem(shapes)
-    problem = (bucket(sizes[0], 1), *(bucket(size, 16) for size in sizes[1:])) if sizes else None
+    side = _covering_bucket if isinstance(TARGETS.get(target), Nvidia) else bucket
+    problem = (bucket(sizes[0], 1), side(sizes[1], 16), side(sizes[2], 16), bucket(sizes[3], 16)) if sizes else None
     return Choice(tuple(output_spec(*each) for each in outputs), None, problem)
 
 
@@ -95,6 +97,12 @@ def _output(tensor: Tensor, shape: Shape, given: Any) -> tuple[Geometry, int]:
     if view is None or view.geometry.shape != shape or view.geometry.bits != geometry.bits:
         return geometry, 0
     return geometry._replace(strides=view.geometry.strides), view.address
+
+
+def _covering_bucket(size: int, least: int) -> int:
+    """The next of eight steps to a doubling. Where a workgroup fills a compute unit, one tile more can cost a round."""
+    step = max(1 << size.bit_length() >> 4, 4 * least)
+    return bucket(size, least) if size <= 256 else -(-size // step) * step
 
 
 def bucket(size: int, least: int) -> int:

@@ -28,7 +28,7 @@ def variant(function, arguments, schedule):
     """What `jit` would compile for these arguments, found without a GPU."""
     specs, views = zip(*map(describe, arguments), strict=True)
     traced = Traced.of(function, specs)
-    return choose_variant(traced, views, None).variant(traced.command, TARGET, schedule)
+    return choose_variant(traced, views, None, TARGET).variant(traced.command, TARGET, schedule)
 
 
 def translated(function, arguments, schedule):
@@ -123,6 +123,8 @@ PRODUCTS = {
     "bytes": Product((70, 72, 272), {}, (rr.i8, rr.i8), function=plain),
     "unaligned": Product((67, 69, 131), {}),
     "unaligned across rows": Product((67, 69, 131), {}, layout="rr"),
+    "ragged output": Product((130, 133, 72), SMALL | {"tile": (128, 96, 64)}, function=gated),
+    "ragged outputs of two products": Product((70, 133, 72), SMALL | {"tile": (64, 128, 64)}, function=paired),
     "batches": Product((2, 3, 20, 24, 72), {}),
     "no depth": Product((16, 16, 0), {}),
     "vectors": Product((1, 1, 72), {}),

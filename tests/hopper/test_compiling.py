@@ -58,7 +58,7 @@ def test_the_route_follows_the_problem():
         ({"tile": (24, 24, 64)}, "divides the tile"),
         ({"load_a": "BufferToVGPR"}, "from LDS"),
         ({"load_b": "BufferToLDS"}, "aligned to 16 bytes"),
-        ({"store": "VGPRToGlobalMemoryViaLDSWithGlobal"}, "16-byte units"),
+        ({"store": "VGPRToGlobalMemoryViaLDSWithGlobal", "split_k": 2}, "no split_k"),
         ({"pad_a": (128, 16)}, "pad_a can only be"),
         ({"cluster": (2, 2)}, "cluster"),
         ({"cluster": (2, 1), "stream_k": "standard"}, "without stream_k"),

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, reject, seed, settings
 
 import rrfunc as rr
 from rrfunc.runtime.devices.choice import open_gpu
+from rrfunc.testing import assert_same_bits, cases, computations
 from tests.hopper.cases import PRODUCTS, TARGET, assert_results, narrowed, plain, values
 
 
@@ -23,6 +25,27 @@ def test_each_route_gives_numpys_result(name):
     case = PRODUCTS[name]
     arguments = case.arguments()
     assert_results(rr.jit(case.function, "cuda", case.schedule)(*arguments), case.expected(arguments))
+
+
+@pytest.mark.parametrize("number", range(12))
+def test_random_kernels_under_random_schedules_agree_with_the_interpreter(number):
+    @seed(number)
+    @settings(max_examples=settings().max_examples // 4)
+    @given(cases(computations(exact_sums=True, approximate=False), [TARGET]))
+    def agrees(case):
+        try:
+            kernel = rr.compile(case.computation.command, TARGET, case.schedule)
+        except (rr.ScheduleError, rr.TargetError):
+            reject()
+        assert_same_bits(kernel(*case.inputs, device="cuda"), rr.interpret(case.graph, *case.inputs))
+
+    agrees()
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sigmoid", "silu", "gelu", "sqrt"])
+def test_functions_are_close_to_their_values_in_f64(name):
+    function, x = getattr(rr, name), np.linspace(1e-3 if name in ("log", "sqrt") else -8, 8, 10001, dtype=np.float32)
+    np.testing.assert_allclose(rr.jit(lambda x: function(x), "cuda")(x), function(x.astype(np.float64)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("columns", [67, 72])
@@ -78,3 +101,25 @@ def test_the_remainder_of_floats_is_exact(dtype):
     x, y = (each.copy() for each in np.meshgrid(numbers, numbers))
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(rr.jit(lambda x, y: x % y, "cuda")(x, y), x % y)
+
+
+def test_several_launches_follow_pytorchs_stream_and_replay_in_a_graph():
+    torch = pytest.importorskip("torch")
+    a, b = (torch.zeros(shape, device="cuda", dtype=torch.bfloat16) for shape in ((70, 4099), (4099, 33)))
+    function, graph = rr.jit(plain, schedule=rr.Schedule(split_k=4)), torch.cuda.CUDAGraph()
+    assert len(function.kernel(a, b).manifest.launches) == 4
+    function(a, b)
+    with torch.cuda.graph(graph):
+        replayed = function(a, b)
+    for _ in range(3):
+        a.random_(-2, 3), b.random_(-2, 3)
+        graph.replay()
+        assert torch.equal(replayed, (a.double() @ b.double()).float())
+        assert torch.equal(function(a.clone(), b.clone()), replayed)
+
+
+def test_long_sums_of_fp8_keep_their_low_bits():
+    """The tensor cores alone would stop counting ones near 2**14."""
+    a = np.ones((64, 1 << 16), rr.fp8.numpy)
+    a[:, 0] = 2
+    np.testing.assert_array_equal(rr.jit(plain, "cuda", rr.Schedule(split_k=1))(a, a.T), (1 << 16) + 3)

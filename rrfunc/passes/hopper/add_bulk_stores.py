@@ -11,7 +11,7 @@ from rrfunc.ir.indexing import FORWARD, index_of, tensor_axes
 from rrfunc.ir.operations import StoreGlobal, StoreLDSTile
 from rrfunc.ir.simplify import Substitution
 from rrfunc.passes.hopper.boxes import ALIGNMENT, WIDEST_SPAN, Slabs, box_at
-from rrfunc.passes.hopper.fragments import UNIT_SLOTS, WAVE_ROWS, first_side
+from rrfunc.passes.hopper.fragments import WAVE_ROWS, first_side, own_places
 from rrfunc.passes.support.chains import Chain, hardware
 
 SPARE_LDS = 2 * ALIGNMENT
@@ -20,7 +20,8 @@ SPARE_LDS = 2 * ALIGNMENT
 
 def add_bulk_stores(graph: KernelGraph) -> KernelGraph:
     """Each wave puts boxes of its results in buffers of its own, as many as LDS has room for, and uses them in turn."""
-    if "ViaLDS" not in str(graph.schedule.store):
+    is_turned = any(isinstance(node, LDS) and node.private for node in graph.coordinates.nodes.values())
+    if "ViaLDS" not in str(graph.schedule.store) or is_turned:
         return graph
     editor, outputs = Editor(graph), {each.name for each in graph.parameters if each.role == "output"}
     stores: dict[int, list[Statement]] = {}
@@ -49,8 +50,8 @@ def _through_lds(editor: Editor, batches: list[Statement], room: int) -> dict[in
 
     chain, wave, lane = Chain(editor, FORWARD), hardware(editor, Wavefront), hardware(editor, Lane)
     element = chain.element(slots)
-    (unit, half, within), (row, pair) = chain.digits(element, 2, UNIT_SLOTS // 2), chain.digits(lane, 4)
-    slabs.index(chain, lds, user.bits, [wave, half, row], [unit, pair, within])
+    row, column = own_places(chain, element)
+    slabs.index(chain, lds, user.bits, [wave, *row], column)
     *leading, rows, others = tensor_axes(graph.coordinates, links["USER"], FORWARD)
     axes = [*((others, rows) if second else (rows, others)), *leading]
     offset = slabs.offset(editor.coordinate(wave) * WAVE_ROWS, ZERO)

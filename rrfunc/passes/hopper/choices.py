@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product as combinations
-from math import gcd, prod
+from math import prod
 from typing import Any, NamedTuple
 
 from attrs import asdict, evolve
@@ -13,10 +13,11 @@ from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.complete_schedule import wave_schedules
 from rrfunc.passes.hopper.add_bulk_stores import SPARE_LDS
-from rrfunc.passes.hopper.boxes import CHUNK_BYTES, MOST_AXES, WIDEST_SPAN, is_reachable, is_storable, slabs_of
-from rrfunc.passes.hopper.costs import Stream, Work, launch_cycles
+from rrfunc.passes.hopper.boxes import CHUNK_BYTES, MOST_AXES, WIDEST_SPAN, is_reachable, slabs_of
+from rrfunc.passes.hopper.costs import BULK_RATE, DIRECT_RATE, TURNED_RATE, Results, Stream, Work, launch_cycles
 from rrfunc.passes.hopper.fragments import WAVE_ROWS, first_side
 from rrfunc.passes.hopper.routes import BULK, COPIED, is_decoded, route_of
+from rrfunc.passes.hopper.stores import STAGED_COLUMNS, STAGING_BYTES, stores_in_bulk
 from rrfunc.passes.support.choices import MOST_MULTIPLIES
 from rrfunc.passes.support.products import Operand, Product, instruction_for, instructions_for
 from rrfunc.passes.support.tensors import STORES, output_view, views
@@ -27,10 +28,12 @@ _TYPICAL_SIZE, _BAND = 4096, 16
 _SUM_REGISTERS = {1: 208, 2: 208, 4: 208, 8: 208, 12: 128}
 """By the number of waves, which must be one of these."""
 _DECODING_INSTRUCTIONS = 3.5
+_BYTES_IN_FLIGHT = 112 << 10
+"""Where the lanes decode, asking for more at once only delays the first trip."""
 _SETTLED: dict[str, Any] = {"prefetch": True, "interleave": True, "bank_swizzle": True, "swizzle_scale": False}
 _SETTLED |= {"pad_a": (0, 0), "pad_b": (0, 0), "xcc_remap": 1}
 """What the hardware leaves no choice in."""
-_BULK_STORE, _DIRECT_STORE = "VGPRToGlobalMemoryViaLDSWithGlobal", "VGPRToGlobalMemoryWithGlobal"
+_STAGED_STORE, _DIRECT_STORE = "VGPRToGlobalMemoryViaLDSWithBuffer", "VGPRToGlobalMemoryWithGlobal"
 
 
 class _Shape(NamedTuple):
@@ -75,8 +78,7 @@ class _Chooser:
         self._problem = [_size(size, default) for size, default in zip((m, n, found[0].depth), hint, strict=True)]
         self._batch = max(given.batch or prod(_size(size, 1) for size in batch), 1)
         self._outputs = views(graph, STORES)
-        self._reachable_axes = {view.fast_axis if is_storable(view) else None for view in self._outputs}
-        self._output_bits = [view.user.bits for view in self._outputs]
+        self._in_bulk = [stores_in_bulk(self._outputs, second) for second in (0, 1)]
         self.refusal = ScheduleError(f"no instruction of {graph.target} divides the tile {given.tile} among its waves")
         for name, value in _SETTLED.items():
             if getattr(given, name) not in (None, value):
@@ -126,7 +128,7 @@ class _Chooser:
                 continue
             line = 8 * WIDEST_SPAN // instruction.a.bits
             widths = (1, 2, 4, 8) if not in_lds else (1, 2) if line > 64 and rows[1 - first] > 64 else (1,)
-            for jams in combinations((1, 2), widths):
+            for jams in combinations((1, 2)[: 1 + in_lds], widths):
                 m, n = (rows[side] * jams[side != first] for side in (0, 1))
                 is_spare = any(side >= 2 * size + 8 and side > least for side, size, least in self._covers(m, n, first))
                 if given.instruction or given.waves or not is_spare:
@@ -156,7 +158,7 @@ class _Chooser:
             slowdown = 1.6 if not in_lds else (1.1 if count > 4 else 1.5) if _is_promoted(instruction) else 1
             multiplies += issued * max(instruction.cycles, 16 * in_lds) * slowdown
             reads += in_lds * issued * (instruction.m + instruction.n) * 32
-            others += 2 * issued * (not in_lds)
+            others += 4 * issued * (not in_lds)
             for operand in product.operands:
                 loaded = self._streams(operand, instruction, tile, paths)
                 streams += loaded
@@ -165,7 +167,7 @@ class _Chooser:
                 reads += elements * loaded[0].bits / 8
                 in_lanes = is_decoded(operand, instruction) and not loaded[0].source_bits
                 others += elements / 32 * (_DECODING_INSTRUCTIONS * in_lanes + 0.15)
-        return Work(multiplies, others / min(count * 0.6, 3.4), reads, streams), size, paths
+        return Work(multiplies, others / min(count * 0.6, 2.5), reads, streams), size, paths
 
     def _streams(self, operand: Operand, instruction: Instruction, tile: Any, paths: dict[str, str]) -> list[Stream]:
         """Several products share the paths, so each is that which suits them all."""
@@ -208,15 +210,13 @@ class _Chooser:
 
     def _store(self, shape: _Shape, parts: int) -> str:
         second = 1 - shape.first
-        columns = gcd(shape.tile[second] // shape.waves[second], 32)
-        is_bulk = self._reachable_axes == {second - 2} and columns * min(self._output_bits) >= 8 * CHUNK_BYTES
-        is_bulk &= parts == 1
-        if "ViaLDS" in (self._given.store or "") and not is_bulk:
+        may_stage = shape.tile[second] // shape.waves[second] % STAGED_COLUMNS == 0 and parts == 1
+        if "ViaLDS" in (self._given.store or "") and not may_stage:
             raise ScheduleError(
-                "a store through LDS needs outputs under 2 GiB whose rows are whole 16-byte units and run along the "
-                f"instruction's second operand, and no split_k; use store={_DIRECT_STORE!r}"
+                f"a store through LDS needs no split_k, and a multiple of {STAGED_COLUMNS} rows of the instruction's "
+                f"second operand in each wave; use store={_DIRECT_STORE!r}"
             )
-        return self._given.store or (_BULK_STORE if is_bulk and columns >= 32 else _DIRECT_STORE)
+        return self._given.store or (_STAGED_STORE if may_stage and self._runs_along(shape) else _DIRECT_STORE)
 
     def _choices_for(self, shape: _Shape) -> Iterator[tuple[float, dict[str, Any]]]:
         target, given, tile = self._target, self._given, shape.tile
@@ -227,21 +227,26 @@ class _Chooser:
         may_split = given.problem and not (given.tile or given.stream_k or given.workgroups or given.store)
         spread = min(target.compute_units // tiles, counts[2] // 2) if may_split and len(self._products) == 1 else 1
         clusters = [each for each in ((2, 1), (1, 2)) if counts[each.index(2)] > 1 and self._may_cluster(each)]
+        most_stages = (
+            8 if shape.instructions[0].intrinsic == "wgmma" else min(max(_BYTES_IN_FLIGHT // stage_bytes, 2), 8)
+        )
         for parts in [given.split_k] if given.split_k else sorted({1, max(spread, 1)}):
             store = self._store(shape, parts)
-            staging = 2 * prod(shape.waves) * WAVE_ROWS * WIDEST_SPAN * len(self._outputs) * ("ViaLDS" in store)
-            stages = given.stages or max(min((target.lds_bytes - SPARE_LDS - staging) // stage_bytes, 8), 1)
+            staging = (
+                prod(shape.waves) * STAGING_BYTES * max(len(self._outputs), len(self._products)) * ("ViaLDS" in store)
+            )
+            stages = given.stages or max(min((target.lds_bytes - SPARE_LDS - staging) // stage_bytes, most_stages), 1)
             if (needed := stages * stage_bytes + staging + SPARE_LDS) > target.lds_bytes:
                 raise ScheduleError(
                     f"the tile {tile} with stages={stages} needs {needed} bytes of LDS, and {target} has "
                     f"{target.lds_bytes}; shrink the tile or use fewer stages"
                 )
-            result_bytes = sum(self._output_bits) / 8 * (0.5 if staging else 1 if self._runs_along(shape) else 2)
+            rate = (BULK_RATE if self._in_bulk[1 - shape.first] else TURNED_RATE) if staging else DIRECT_RATE
+            results = Results(sum(view.user.bits for view in self._outputs) / 8, rate)
             for cluster in [given.cluster] if given.cluster else [(1, 1), *clusters]:
-                cycles = launch_cycles(
-                    target, self._problem, self._batch, work, tile, stages, cluster, parts, result_bytes
-                )
+                cycles = launch_cycles(target, self._problem, self._batch, work, tile, stages, cluster, parts, results)
                 cycles *= 1.5 if "GlobalToVGPR" in paths.values() else 1
+                cycles *= 1.03 if prod(shape.waves) < 8 and tile[0] * tile[1] > 128 * 128 else 1
                 fields = {"instruction": shape.instructions[0].shape, "tile": tile, "waves": shape.waves, "unroll": 1}
                 fields |= {"stages": stages, "store": store, "cluster": cluster, "split_k": parts, **paths}
                 axis = cluster.index(2) if 2 in cluster else int(tile[0] > tile[1])

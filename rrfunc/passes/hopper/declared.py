@@ -44,5 +44,5 @@ share_loads = _declared("share_loads", ("add_producer",), ())
 HOPPER_PASSES = add_split_k, keep_workgroups, add_bulk_stores, add_producer, share_loads
 
 product_schedules.register(Nvidia)(_rule("choices", "schedules"))
-place_results.register(Mma)(_rule("fragments", "MmaResults"))
+place_results.register(Mma)(_rule("stores", "results_for"))
 k_loop_for.register(Mma)(_rule("k_loop", "MmaLoop"))

@@ -4,8 +4,9 @@ from math import gcd
 
 from attrs import frozen
 
+from rrfunc.ir.dimensions import Lane
 from rrfunc.ir.editor import Editor
-from rrfunc.passes.support.chains import Chain
+from rrfunc.passes.support.chains import Chain, hardware
 from rrfunc.passes.support.results import Results
 from rrfunc.passes.support.tiling import Tiling
 from rrfunc.targets import Mma
@@ -40,13 +41,20 @@ def mma_tiling(tiling: Tiling) -> MmaTiling:
     return MmaTiling(tiling.instruction, tiling.tile, tiling.waves, (run, run), 1 - first)
 
 
+def own_places(chain: Chain, element: int) -> tuple[list[int], list[int]]:
+    """The digits of the row and the column of a result among a wave's 16 rows, where the instruction leaves it."""
+    unit, half, within = chain.digits(element, 2, 2)
+    row, pair = chain.digits(hardware(chain.editor, Lane), 4)
+    return [half, row], [unit, pair, within]
+
+
 class MmaResults(Results):
     """A lane's slots count (jam of the first operand, unit of the second, half of the wave's rows, element).
 
     Waves count fastest along the first operand, where a warpgroup's waves take its rows in turn.
     """
 
-    def __init__(self, instruction: Mma, editor: Editor, tiling: Tiling, _output_bits: int) -> None:
+    def __init__(self, instruction: Mma, editor: Editor, tiling: Tiling) -> None:
         self.first = first_side(instruction.shape, tiling.waves)
         super().__init__(editor, mma_tiling(tiling), 1)
         self.instruction = instruction
@@ -64,8 +72,11 @@ class MmaResults(Results):
         return [self._wave(chain, side), jam, row]
 
     def position(self, chain: Chain, element: int) -> list[list[int]]:
-        jam, unit, half, within = chain.digits(element, self.line_slots // UNIT_SLOTS, 2, 2)
-        row, pair = chain.digits(self.lane, 4)
+        jam, within = chain.digits(element, self.line_slots)
+        row, column = self._within_rows(chain, within)
         group, member = chain.digits(self._wave(chain, self.first), self.instruction.waves)
-        sides = [[group, jam, member, half, row], [self._wave(chain, 1 - self.first), unit, pair, within]]
+        sides = [[group, jam, member, *row], [self._wave(chain, 1 - self.first), *column]]
         return sides[::-1] if self.first else sides
+
+    def _within_rows(self, chain: Chain, element: int) -> tuple[list[int], list[int]]:
+        return own_places(chain, element)
