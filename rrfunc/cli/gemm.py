@@ -71,7 +71,7 @@ def run(words: Sequence[str]) -> Exit:
 
 def _steps(words: list[str]) -> dict[str, Path]:
     """Each subcommand, with its file if it takes one."""
-    steps, waiting = {}, iter(words)
+    steps, waiting = dict[str, Path](), iter(words)
     for word in waiting:
         if (name := _SUBCOMMANDS.get(word.lower())) is None:
             raise ArgumentError(f"{word!r} is not a subcommand; they are {', '.join(_SUBCOMMANDS.values())}")

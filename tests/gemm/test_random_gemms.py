@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 import pytest
+from attrs import evolve
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
@@ -60,7 +61,7 @@ def is_quick_to_compile(schedule):
 
 
 @pytest.mark.parametrize("device", devices())
-@settings(max_examples=max(settings().max_examples // 8, 1))
+@settings(max_examples=max(settings().max_examples // 4, 1))
 @given(data=st.data())
 def test_exact_or_refused(device, data):
     draw = data.draw
@@ -82,6 +83,9 @@ def test_exact_or_refused(device, data):
         jit, given_arguments = plan_matmul(a, b, **call)
         variant, _ = jit.variant(*given_arguments, out=out, device=device)
         schedule = draw(schedules(rr.translate(variant.command, variant.target)).filter(is_quick_to_compile))
+        if steps := draw(st.sampled_from((0, 0, 3, 5))):
+            # Such tiles do not divide evenly among the lanes that copy them.
+            schedule = evolve(schedule, tile=(*schedule.tile[:2], steps * schedule.instruction[2]))
     try:
         found = rr.matmul(a, b, **call, device=device, schedule=schedule)
     except (rr.ScheduleError, rr.TargetError):

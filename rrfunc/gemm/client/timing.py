@@ -3,13 +3,14 @@
 from functools import partial
 from itertools import cycle
 from statistics import mean, median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rrfunc.binding.arguments import NUMBERS, any_view
 from rrfunc.gemm.client.inputs import Inputs, unwritten_result
 from rrfunc.gemm.client.job import Job
 from rrfunc.gemm.client.options import Options
-from rrfunc.runtime.devices.arrays import to_device
+from rrfunc.gemm.launching import on_gpu
+from rrfunc.runtime.devices.arrays import DeviceArray
 from rrfunc.runtime.devices.driver import Driver
 from rrfunc.runtime.kernel import Kernel
 
@@ -47,9 +48,11 @@ def time_launches(job: Job, kernel: Kernel, inputs: Inputs, gpu: Driver) -> Timi
     arrays = [each for each in inputs.arguments if not isinstance(each, NUMBERS)]
     input_bytes = sum(any_view(each).geometry.span[1] for each in arrays)
     pool_bytes = ROTATING_BYTES if job.options.rotating_buff_size is None else job.options.rotating_buff_size
-    result = to_device(unwritten_result(job.problem, kernel.manifest), gpu)
+    result = DeviceArray.copy_of(gpu, any_view(unwritten_result(job.problem, kernel.manifest)))
     copies = max(1, min(pool_bytes // max(input_bytes, 1), MOST_COPIES))
-    launches = cycle([partial(kernel, *on_gpu(inputs, gpu), out=result) for _ in range(copies)])
+    launches = cycle(
+        [partial(kernel, *on_gpu(kernel.manifest.parameters, inputs.arguments, gpu), out=result) for _ in range(copies)]
+    )
     rounds, seconds = Rounds.of(job.options), []
     next(launches)()  # This one loads the code object.
     with gpu.current():
@@ -59,7 +62,3 @@ def time_launches(job: Job, kernel: Kernel, inputs: Inputs, gpu: Driver) -> Timi
             seconds += [gpu.time(next(launches), 0) for _ in range(rounds.inner)]
     m, n, k = job.problem.sizes
     return Timing(tuple(seconds), 2 * m * n * k)
-
-
-def on_gpu(inputs: Inputs, gpu: Driver) -> tuple[Any, ...]:
-    return tuple(each if isinstance(each, NUMBERS) else to_device(each, gpu) for each in inputs.arguments)

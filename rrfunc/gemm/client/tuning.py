@@ -7,7 +7,7 @@ from rrfunc.errors import TargetError
 from rrfunc.gemm.client.inputs import make_inputs
 from rrfunc.gemm.client.job import Job, find_device
 from rrfunc.gemm.client.problem import Matrix
-from rrfunc.gemm.client.timing import on_gpu
+from rrfunc.gemm.launching import on_gpu
 from rrfunc.gemm.tuning.autotune import keep_for_matmul
 from rrfunc.gemm.tuning.search import OnGpu, Tuning, search
 from rrfunc.gemm.tuning.trials import Workload
@@ -19,7 +19,7 @@ def tune(job: Job, seconds: float, max_candidates: int | None, executor: Any, wo
     target, parameters = job.problem.target.name, job.graph().parameters
     device, call = find_device(job.options.device, target), None
     if isinstance(device, Driver):
-        call = OnGpu(device, on_gpu(make_inputs(job, parameters), device))
+        call = OnGpu(device, on_gpu(parameters, make_inputs(job, parameters).arguments, device))
     elif target not in GPUS:
         raise TargetError(f"{target} is not emulated, so tuning needs its GPU")
     inputs = [each for each in parameters if each.role == "input"]

@@ -11,6 +11,7 @@ from rrfunc.emulator import WORK_PER_SECOND
 from rrfunc.errors import LimitError
 from rrfunc.gemm.client.inputs import Inputs, unwritten_code, unwritten_result
 from rrfunc.gemm.client.job import Job
+from rrfunc.gemm.launching import launch_over
 from rrfunc.gemm.reference import Comparison, combined, compare
 from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.views import Array
@@ -50,7 +51,7 @@ def validate(job: Job, kernel: Kernel, inputs: Inputs, device: Device | None) ->
         _interpret(job, inputs, result)
         ran_on = f"the interpreter, since {kernel.target}'s machine code is not emulated"
     elif not isinstance(device, Emulator):
-        kernel(*inputs.arguments, out=result, device=device)
+        launch_over(kernel, inputs.arguments, [result], device)
         ran_on = f"{device.name} ({device.target})"
     else:
         ran_on = f"the emulator ({device.target} machine code, no GPU)"

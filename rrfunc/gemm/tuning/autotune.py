@@ -6,9 +6,10 @@ from typing import Any
 
 from attrs import evolve
 
-from rrfunc.binding.arguments import NUMBERS, any_view
+from rrfunc.binding.arguments import any_view
 from rrfunc.errors import ArgumentError
 from rrfunc.frontend import translate
+from rrfunc.gemm.launching import on_gpu
 from rrfunc.gemm.matmul import jitted, matmul, plan_matmul
 from rrfunc.gemm.tuning.results import save_schedule
 from rrfunc.gemm.tuning.search import OnGpu, Tuning, search
@@ -16,8 +17,7 @@ from rrfunc.gemm.tuning.trials import Workload
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.block_scaled import BlockScaled
-from rrfunc.numerics.views import HOST, Shape
-from rrfunc.runtime.devices.arrays import to_device
+from rrfunc.numerics.views import Shape
 from rrfunc.runtime.devices.choice import DeviceName
 from rrfunc.runtime.devices.driver import Driver
 from rrfunc.runtime.jit import Jit
@@ -60,8 +60,8 @@ def autotune(
     inputs = [each for each in translate(variant.command, variant.target).parameters if each.role == "input"]
     shapes = {each.name: _shape(each, arguments[each.position], bool(variant.flat_rank)) for each in inputs}
     workload = Workload(variant, shapes)
-    on_gpu = OnGpu(chosen, tuple(_on(chosen, each) for each in arguments)) if isinstance(chosen, Driver) else None
-    tuning = search(workload, on_gpu, seconds, max_candidates, executor, workers, progress)
+    call = OnGpu(chosen, on_gpu(inputs, arguments, chosen)) if isinstance(chosen, Driver) else None
+    tuning = search(workload, call, seconds, max_candidates, executor, workers, progress)
     return keep_for_matmul(workload, tuning) if function is matmul else tuning
 
 
@@ -78,11 +78,3 @@ def _shape(parameter: Parameter, argument: Any, is_flat: bool) -> Shape:
         argument = argument.stored_scales if parameter.part == "scales" else argument.stored_data
     shape = any_view(argument).geometry.shape
     return (math.prod(shape),) if is_flat else shape
-
-
-def _on(gpu: Driver, argument: Any) -> Any:
-    """Copies a host array once, and not for every candidate."""
-    if isinstance(argument, NUMBERS):
-        return argument
-    view = any_view(argument.stored_data if isinstance(argument, BlockScaled) else argument)
-    return to_device(argument, gpu) if view.device == HOST and view.geometry.shape else argument

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from attrs import evolve, frozen
 
+from rrfunc.binding.allocation import numpy_array
 from rrfunc.binding.indices import Indices
 from rrfunc.binding.samples import make_arguments
 from rrfunc.errors import Error
 from rrfunc.frontend import translate
+from rrfunc.gemm.launching import launch_over
 from rrfunc.gemm.samples import uninitialised
 from rrfunc.interpreter import interpret
 from rrfunc.ir.expressions import Argument, Expr
@@ -19,11 +21,12 @@ from rrfunc.ir.signature import Parameter
 from rrfunc.ir.traversal import leaves
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import as_dtype
-from rrfunc.numerics.views import Shape
+from rrfunc.numerics.views import Shape, view_of
 from rrfunc.passes.identify_parallel_dimensions import identify_parallel_dimensions
 from rrfunc.passes.support.products import products
 from rrfunc.passes.support.tensors import LOADS, output_view, views
-from rrfunc.runtime.devices.choice import DeviceName
+from rrfunc.runtime.devices.choice import Device
+from rrfunc.runtime.devices.emulator import Emulator
 from rrfunc.runtime.kernel import Kernel
 from rrfunc.runtime.variants import Variant
 
@@ -60,7 +63,7 @@ def build(workload: Workload, schedule: Schedule) -> Kernel:
 def model(workload: Workload, schedule: Schedule) -> float:
     """The modelled cycles of a schedule that gives the right result on the emulator."""
     kernel = workload.compile(schedule)
-    check(workload, kernel, "emulator")
+    check(workload, kernel, Emulator())
     arguments: dict[int, Any] = {}
     for each in _inputs(kernel.manifest.parameters):
         value = 1 if each.by_value else uninitialised(each, workload.shapes[each.name])
@@ -71,13 +74,18 @@ def model(workload: Workload, schedule: Schedule) -> float:
     return kernel.profile(*(value for _, value in sorted(arguments.items()))).cycles
 
 
-def check(workload: Workload, kernel: Kernel, device: DeviceName) -> None:
+def check(workload: Workload, kernel: Kernel, device: Device) -> None:
     """Compares the kernel with the graph before any pass, on data that sums exactly."""
     graph = workload.graph()
     shapes = _small_shapes(graph, workload.shapes, kernel.schedule)
     arguments = make_arguments(graph, shapes, workload.specs, 0, exact=True)
-    results = kernel(*arguments, device=device), interpret(graph, *arguments)
-    for found, expected in zip(*(each if isinstance(each, tuple) else (each,) for each in results), strict=True):
+    answers = interpret(graph, *arguments)
+    answers = answers if isinstance(answers, tuple) else (answers,)
+    outputs = [numpy_array(view_of(answer).geometry, zeroed=False) for answer in answers]
+    for output, answer in zip(outputs, answers, strict=True):
+        view_of(output).raw()[...] = ~view_of(answer).raw()
+    launch_over(kernel, arguments, outputs, device)
+    for found, expected in zip(outputs, answers, strict=True):
         # A GPU's exponential may differ from NumPy's in the last places, and a misplaced element differs by far more.
         dtype = as_dtype(expected.dtype)
         tolerance = max(2.0**-dtype.mantissa_bits, 1e-6) if dtype.is_float else 0
