@@ -82,7 +82,7 @@ class Gemm:
         from rrfunc.numerics.stored import Stored
 
         def stored(dtype, depth, draw, layout=None):
-            shape, axis = (rows, depth)[:: -1 if side else 1], 1 - side if self._is_along_k(side) else side
+            shape, axis = (rows, depth)[:: -1 if side else 1], 1 - side if layout or self._is_along_k(side) else side
             if random is not None:
                 return Stored.of(draw(shape).astype(dtype.numpy), axis, layout)
             lines, width = layout.stored_shape(rows, depth) if layout else (shape[1 - axis], shape[axis])

@@ -79,7 +79,8 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
         size = width * bits
         is_whole = size % 8 == 0 and (not is_global or size not in (24, 48))
         is_aligned = aligned % size == 0 and has_padding if overruns else aligned % min(size, most_needed) == 0
-        if stride == bits // unit and is_whole and is_aligned:
+        # Nothing narrows an LDS access later, so its mask must hold for all of it or for none.
+        if stride == bits // unit and is_whole and is_aligned and (is_global or not cutting):
             return width, False
         width //= 2
     return 1, False
