@@ -1,6 +1,7 @@
 """Default schedules beside the best of Triton's kernels, on the layers of real language models. Modelled time."""
 
 from functools import cache
+from math import prod
 
 from benchmarks.gemms import Gemm
 from benchmarks.peers import triton_amd
@@ -47,10 +48,12 @@ def triton_cycles(target, kind, shape):
     )
 
 
-def compare(target, kind, shape, check=True):
+def compare(target, kind, shape):
     """Our schedule, our modelled cycles and Triton's."""
     gemm = Gemm(target, kind, shape=shape)
     kernel = gemm.compile(problem=shape)
-    if check:
-        gemm.check(kernel)
-    return kernel.schedule, kernel.profile(*gemm.arguments(*shape)).cycles, triton_cycles(target, kind, shape)
+    gemm.check(kernel)
+    profile = kernel.profile(*gemm.arguments(*shape))
+    if profile.instructions.mfma * prod(kernel.schedule.instruction) < prod(shape):
+        raise AssertionError(f"the model timed less than the whole product of {shape}")
+    return kernel.schedule, profile.cycles, triton_cycles(target, kind, shape)

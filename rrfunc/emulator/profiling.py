@@ -13,7 +13,7 @@ from rrfunc.emulator.dispatch import Dispatch
 from rrfunc.emulator.isa.decoding import Step
 from rrfunc.emulator.rehearsal import work_by_workgroup
 from rrfunc.emulator.static import Mix, instruction_class, main_loop_header
-from rrfunc.emulator.tracing import Trace, Trail, with_trips
+from rrfunc.emulator.tracing import LONGEST_TRACE, Trace, Trail, with_trips
 
 _INSTRUCTIONS_TO_SETTLE = 1000
 
@@ -170,7 +170,10 @@ def profile_of(dispatch: Dispatch) -> Profile:
     program, gpu, workgroups = dispatch.program, dispatch.program.gpu, dispatch.workgroups
     if workgroups == 0:
         return Profile(Mix(), (), 0, 0, 0, None, 0, 0, 0, 0, gpu.clock_hz)
-    work = work_by_workgroup(dispatch, range(workgroups)) if program.loops else {0: 0}
+    if any(body & program.loops.keys() != {header} for header, body in program.loops.items()):
+        work = work_by_workgroup(dispatch, range(workgroups), LONGEST_TRACE)
+    else:
+        work = work_by_workgroup(dispatch, range(workgroups)) if program.loops else {0: 0}
     trace = Trace(dispatch, max(work, key=work.__getitem__))
     timer, header = _Timer(trace), main_loop_header(program.listing)
     executed = list(_executed(trace))

@@ -91,12 +91,13 @@ def compared_gap(waves: Waves, step: Step) -> int | None:
 class _Count(Rehearsal):
     """Also remembers what the comparisons saw, to tell how long an unfinished loop would go on."""
 
-    def __init__(self, dispatch: Dispatch, workgroups: Sequence[int]) -> None:
-        super().__init__(dispatch, workgroups, _BLOCKS_REHEARSED)
+    def __init__(self, dispatch: Dispatch, workgroups: Sequence[int], blocks: int) -> None:
+        super().__init__(dispatch, workgroups, blocks)
+        self._watch_from = blocks * 0.95
         self.gaps: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
 
     def run_step(self, waves: Waves, step: Step) -> None:
-        if self.work > _BLOCKS_REHEARSED * 0.95 and (gap := compared_gap(waves, step)) is not None:
+        if self.work > self._watch_from and (gap := compared_gap(waves, step)) is not None:
             self.gaps[id(waves), step[0].line].append((len(waves.trail), gap))
         super().run_step(waves, step)
 
@@ -112,10 +113,13 @@ class _Count(Rehearsal):
         return min(estimates, default=0)
 
 
-def work_by_workgroup(dispatch: Dispatch, workgroups: Sequence[int]) -> dict[int, int]:
-    """For the first, middle and last of these workgroups, the work of the busiest wave."""
+def work_by_workgroup(dispatch: Dispatch, workgroups: Sequence[int], blocks: int = _BLOCKS_REHEARSED) -> dict[int, int]:
+    """For the first, middle and last of these workgroups, the work of the busiest wave.
+
+    Past `blocks` blocks it extends the loop that is running, and so misses the further trips of any loop around that.
+    """
     sample = sorted({workgroups[0], workgroups[len(workgroups) // 2], workgroups[-1]})
-    count = _Count(dispatch, sample)
+    count = _Count(dispatch, sample, blocks)
     try:
         count.run()
         cohorts = count.all_waves()

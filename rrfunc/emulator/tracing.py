@@ -19,7 +19,7 @@ from rrfunc.emulator.waves import Waves
 from rrfunc.errors import LimitError
 
 _VISITS_MEASURED = 6
-_LONGEST_TRACE = 2_000_000
+LONGEST_TRACE = 2_000_000
 _UNLIKELY_COUNT = 1 << 20
 
 Trail = tuple[int, ...]
@@ -29,7 +29,7 @@ class Trace(Rehearsal):
     """Addresses are worked out on a wave's first few visits to a block; later visits are taken to be alike."""
 
     def __init__(self, dispatch: Dispatch, workgroup: int) -> None:
-        super().__init__(dispatch, [workgroup], _LONGEST_TRACE, _busiest_atomic_result(dispatch, workgroup))
+        super().__init__(dispatch, [workgroup], LONGEST_TRACE, _busiest_atomic_result(dispatch, workgroup))
         size = dispatch.waves_per_group
         self._visits: Counter[tuple[int, int]] = Counter()
         self._totals: dict[int, Array] = defaultdict(lambda: np.zeros((3, size)))
@@ -69,14 +69,14 @@ def _finish(rehearsal: Rehearsal) -> None:
     try:
         rehearsal.run()
     except OutOfWork:
-        raise LimitError(f"a profile follows at most {_LONGEST_TRACE:,} branches; shorten the loops") from None
+        raise LimitError(f"a profile follows at most {LONGEST_TRACE:,} branches; shorten the loops") from None
 
 
 class _Guess(Rehearsal):
     """A run in which every atomic returns one value, with the gaps that its comparisons saw."""
 
     def __init__(self, dispatch: Dispatch, workgroup: int, atomic_result: int) -> None:
-        super().__init__(dispatch, [workgroup], _LONGEST_TRACE, atomic_result)
+        super().__init__(dispatch, [workgroup], LONGEST_TRACE, atomic_result)
         self.gaps: list[int] = []
         _finish(self)
 

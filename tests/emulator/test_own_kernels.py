@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import rrfunc as rr
+from benchmarks.gemms import Gemm
 from rrfunc.emulator.isa.addressing import BufferLocator
 from rrfunc.emulator.machine import Batch
 from tests.emulator.listings import DELETIONS, TARGETS
@@ -82,3 +83,11 @@ def test_the_profile_follows_the_path_of_the_busiest_workgroup(arch, stream_k, m
     profile = kernel.profile(*np.empty((2, 128, 64 * 40), np.float16))
 
     assert profile.instructions.total == max(executed.values()) * len(executed)
+
+
+def test_a_long_stream_k_launch_is_timed_by_a_workgroup_with_a_full_share():
+    shape = 8192, 18432, 16384
+    gemm = Gemm("gfx942", "f16", (256, 256, 64))
+    profile = gemm.compile(stream_k="two_tile").profile(*gemm.arguments(*shape))
+
+    assert profile.cycles >= np.prod(shape) / 16**3 * 16 / (4 * 304)
