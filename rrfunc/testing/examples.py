@@ -1,8 +1,8 @@
 """Strategies for whole examples: a command, a target, a schedule and arguments."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice, takewhile
 from typing import Any
 
 import attrs
@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from rrfunc.binding.indices import Indices
 from rrfunc.binding.samples import make_arguments
-from rrfunc.errors import ScheduleError
+from rrfunc.errors import ArgumentError, ScheduleError
 from rrfunc.frontend import Command, Scalar, ScaledTensor, Tensor, translate
-from rrfunc.ir.expressions import Argument, Equal
+from rrfunc.ir.expressions import Argument, Equal, Expr, literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.traversal import leaves
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.views import Shape
 from rrfunc.passes.default import default_pipeline
@@ -35,6 +36,7 @@ from rrfunc.testing.scheduling import schedules
 
 _SEEDS = st.integers(0, 255)
 _ELEMENTS_SHOWN = 16
+_SIZES_TRIED = 1 << 15
 _ANY_TARGET = "gfx950"
 _TARGETS = (*[_ANY_TARGET] * 5, *TARGETS, "sm_90a")
 """Those on which more passes have work to do come up more often."""
@@ -171,7 +173,7 @@ def graphs(
 
 @st.composite
 def inputs(draw: st.DrawFn, command: Command, *, exact: bool = True, largest: int = 80) -> tuple[Any, ...]:
-    """Arguments for any command, with sizes up to `largest` that agree as it needs. See `Case` for `exact`."""
+    """Arguments for a command, with sizes that agree and are up to `largest` if they can be. See `Case` for `exact`."""
     graph = translate(command, _ANY_TARGET)
     parameters = [each for each in graph.parameters if each.role == "input"]
     free = [size for each in parameters for size in each.sizes if isinstance(size, Argument)]
@@ -180,13 +182,29 @@ def inputs(draw: st.DrawFn, command: Command, *, exact: bool = True, largest: in
     for lhs, rhs in equal:
         groups.update(dict.fromkeys(joined := groups[lhs] | groups[rhs], joined))
     values: dict[str, int] = {}
+
+    def suits(size: Expr, value: int) -> bool:
+        return all(
+            value % each.multiple == 0 if isinstance(each, Argument) else bool(each.operands) or each is literal(value)
+            for each in groups[size]
+        )
+
     # A size that must equal a formula, as a count of blocks must, comes after the sizes that the formula reads.
     for size in sorted(free, key=lambda size: any(each.operands for each in groups[size])):
         if size.name not in values:
-            alike = [each for each in groups[size] if isinstance(each, Argument)]
-            step = math.lcm(*(each.multiple for each in alike))
-            known = Indices(list(groups[size].difference(alike)))(values)
-            value = known[0] if known else step * draw(st.integers(1, max(largest // step, 1)))
-            values.update({each.name: value for each in alike})
+            names = [each.name for each in groups[size] if isinstance(each, Argument)]
+            choices = Indices([each for each in groups[size] if not isinstance(each, Argument)])(values)
+            if not choices:
+                formulas = [each for each in groups if each.operands and not groups[size].isdisjoint(leaves(each))]
+                counts = Indices(formulas)
+                fitting = (
+                    value
+                    for value in range(1, _SIZES_TRIED)
+                    if suits(size, value) and all(map(suits, formulas, counts(dict.fromkeys(names, value))))
+                )
+                choices = [*islice(fitting, 1), *takewhile(lambda value: value <= largest, fitting)]
+            if not choices:
+                raise ArgumentError(f"no size under {_SIZES_TRIED} suits {size.name}; make these arguments yourself")
+            values.update(dict.fromkeys(names, draw(st.sampled_from(choices))))
     shapes = {each.name: tuple(Indices(each.sizes)(values)) for each in parameters}
     return make_arguments(graph, shapes, list(command.inputs.values()), draw(_SEEDS), exact=exact)

@@ -70,12 +70,14 @@ class Computation:
             each.dequantize() if isinstance(each, BlockScaled) else each.unpack() if isinstance(each, Stored) else each
             for each in arguments
         ]
-        values[: self.operands] = (each.astype(_accumulator(each.dtype.name).numpy) for each in values[: self.operands])
+        values[: self.operands] = (
+            each.astype(accumulator_of(each.dtype.name).numpy) for each in values[: self.operands]
+        )
         with np.errstate(all="ignore"):
             return self._function(_HOST)(*values)
 
 
-def _accumulator(operand: object) -> DataType:
+def accumulator_of(operand: object) -> DataType:
     return {t.i8: t.i32, t.f64: t.f64}.get(t.as_dtype(operand), t.f32)
 
 
@@ -227,7 +229,7 @@ def products(
         writer.arguments["s"] = Scalar(t.e8m0), ()
         lhs, scaled[0] = "rr.block_scale(a, s)", True
     spread = 2.0 ** (SCALE_EXPONENT * sum(scaled))
-    first = Value("t0", _accumulator(a), EXACT_LIMIT**2 * k * spread * (1 + twice), 1 / spread)
+    first = Value("t0", accumulator_of(a), EXACT_LIMIT**2 * k * spread * (1 + twice), 1 / spread)
     line = f"t0 = {lhs} @ b" + f" - {lhs} @ c" * twice
     return writer.finish([line], first, 1, (m, n, k), exact_sums=exact_sums, approximate=approximate)
 

@@ -1,7 +1,6 @@
 """The laws that every pass obeys, and the search for a small graph on which one does not."""
 
 from collections import Counter
-from functools import partial
 
 from attrs import define
 from hypothesis import strategies as st
@@ -16,8 +15,7 @@ from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which, name_of, run_pass
 from rrfunc.testing.blame import broken_invariants, changed_result, needs_running
 from rrfunc.testing.examples import Case, describe_arguments, families, passes_ahead
-from rrfunc.testing.examples import cases as default_cases
-from rrfunc.testing.functions import elementwise
+from rrfunc.testing.reducing import reduce_case
 from rrfunc.testing.renumbering import renumber
 from rrfunc.testing.searching import search
 
@@ -111,7 +109,7 @@ def check_pass(
     examples: int = 40,
     tries: int | None = None,
     seed: int = 0,
-    shrink_seconds: float = 30,
+    shrink_seconds: float = 12,
 ) -> Tally:
     """Raise `BrokenLaw`, an `AssertionError`, with a shrunk example, unless the pass obeys every law.
 
@@ -144,19 +142,24 @@ def check_pass(
         tally.unchanged += not changed
         return changed
 
-    explore = partial(search, test=changes, examples=examples, tries=tries or max(_TRIES, 10 * examples), seed=seed)
-    failure = None
+    def fails_alike(case: Case) -> bool:
+        try:
+            changes(case)
+        except BrokenLaw as smaller:
+            if smaller.law == failures[0].law:
+                failures.append(smaller)
+                return True
+        return False
+
+    failures, limit = list[BrokenLaw](), tries or max(_TRIES, 10 * examples)
     try:
-        explore(sources, shrink_seconds=0)
-    except BrokenLaw as first_found:
-        failure = first_found
-    if failure and shrink_seconds:
-        # Hypothesis seldom shrinks a product away, so look for the fault without one before shrinking this.
-        if cases is None and failure.case and failure.case.computation.problem:
-            explore([default_cases(elementwise(exact_sums=exact))], tries=_TRIES // 3, shrink_seconds=shrink_seconds)
-        explore(sources, shrink_seconds=shrink_seconds)
-    if failure:
-        raise failure
+        search(sources, changes, examples=examples, tries=limit, seed=seed, shrink_seconds=shrink_seconds / 4)
+    except BrokenLaw as failure:
+        failures.append(failure)
+    if failures:
+        assert failures[0].case is not None
+        reduce_case(failures[0].case, fails_alike, shrink_seconds * 3 / 4, keep_types=exact)
+        raise failures[-1]
     if not tally.changed:
         raise BrokenLaw(
             "changes",

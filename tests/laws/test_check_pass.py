@@ -122,6 +122,13 @@ def test_turning_adds_into_subtractions_changes_the_kernel_and_is_rejected_with_
     assert len(case.computation.source.splitlines()) == 3
 
 
+def test_a_fault_that_is_found_after_a_product_shrinks_to_one_without_it():
+    with pytest.raises(BrokenLaw) as caught:
+        check_pass(add_to_subtract, cases=cases(rr.testing.products(tidy=True)), shrink_seconds=4)
+    assert caught.value.case.computation.problem is None
+    assert len(caught.value.case.computation.source.splitlines()) == 3
+
+
 def test_a_pass_is_checked_where_its_needs_are_met_and_refused_elsewhere():
     late = rr.declare_pass(needs=("mask_edges",))(commute)
     assert check_pass(late, examples=1).changed

@@ -52,7 +52,8 @@ def to_dot(graph: KernelGraph, part: str | None = None) -> Dot:
         for name, draw in parts.items():
             lines += [f'subgraph cluster_{name} {{ label="{name}"', *draw(graph, notation), "}"]
     else:
-        lines += ['graph [pack=24, packmode="array_l1"]', *parts[part](graph, notation)]
+        # Packing stacks the separate chains of coordinates, but it loses the labels of arrows.
+        lines += ['graph [pack=24, packmode="array_l1"]'] * (part == "coordinates") + [*parts[part](graph, notation)]
     return Dot("digraph {\n" + "".join(f"  {line}\n" for line in lines) + "}\n")
 
 
@@ -74,16 +75,18 @@ def _coordinates(graph: KernelGraph, notation: Notation) -> Iterator[str]:
     yield from (node(tag, f"d{tag}") for tag in sorted(nodes) if not isinstance(nodes[tag], d.FreeAxis))
     for tag, edge in sorted(graph.coordinates.edges.items()):
         style = "solid" if isinstance(edge, Transform) else "dashed"
-        label = _label(describe_edge(edge, notation))
+        sides = (edge.sources, "{end} -> {edge}"), (edge.destinations, "{edge} -> {end}")
+        # Arrows cannot show the order of digits, so the edge lists them.
+        orders = [", ".join(map(notation.name, side)) for side, _ in sides if len(side) > 1]
+        label = _label(describe_edge(edge, notation), *orders)
         yield f'd{tag} [label={label}, shape=plain, style="", fontname="Helvetica", fontsize=9]'
-        for side, arrow in ((edge.sources, "{end} -> {edge}"), (edge.destinations, "{edge} -> {end}")):
-            for position, end in enumerate(side):
+        for side, arrow in sides:
+            for end in side:
                 name = f"d{end}"
                 if isinstance(nodes.get(end), d.FreeAxis):
                     name += f"_{tag}"
                     yield node(end, name)
-                order = f', label="{position}"' if len(side) > 1 and isinstance(edge, Transform) else ""
-                yield f"{arrow.format(end=name, edge=f'd{tag}')} [style={style}{order}]"
+                yield f"{arrow.format(end=name, edge=f'd{tag}')} [style={style}]"
 
 
 def _control(graph: KernelGraph, notation: Notation) -> Iterator[str]:

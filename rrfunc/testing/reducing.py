@@ -1,0 +1,90 @@
+"""Takes a failing case further than hypothesis does, by edits to the function's text and to its shapes."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import attrs
+from attrs import evolve
+
+from rrfunc.errors import Error
+from rrfunc.frontend import Scalar, ScaledTensor, Spec, Tensor
+from rrfunc.ir.schedule import Schedule
+from rrfunc.testing.examples import Case
+from rrfunc.testing.functions import Computation, accumulator_of
+
+_NAME = re.compile(r"\b(?:[tx]\d+|[abcs])\b")
+
+
+def reduce_case(case: Case, fails: Callable[[Case], bool], seconds: float, *, keep_types: bool) -> None:
+    """Offer `fails` ever smaller cases, each made from the last for which it was true."""
+    deadline, candidates = time.process_time() + seconds, _smaller(case, keep_types)
+    while time.process_time() < deadline and (candidate := next(candidates, None)):
+        with suppress(Error):  # An edit may leave a function that is ill-typed.
+            if fails(candidate):
+                candidates = _smaller(candidate, keep_types)
+
+
+def _smaller(case: Case, keep_types: bool) -> Iterator[Case]:
+    for computation in (*_shorter(case.computation, keep_types), *_of_lesser_shapes(case.computation)):
+        yield from (evolve(case, computation=computation, seed=seed) for seed in dict.fromkeys((0, case.seed)))
+    given = attrs.asdict(case.schedule, recurse=False, filter=lambda _, value: value is not None)
+    # The tile that the compiler would choose is larger than any that is generated.
+    for name in sorted(given.keys() - ({"tile", "waves", "instruction"} if case.computation.problem else set())):
+        yield evolve(case, schedule=Schedule(**{**given, name: None}))
+
+
+def _shorter(old: Computation, keep_types: bool) -> Iterator[Computation]:
+    header, *lines, last = (line.strip() for line in old.source.splitlines())
+    is_generated = re.fullmatch(r"return [\w, ]+", last) and all(re.match(r"t\d+ = ", line) for line in lines)
+    if not is_generated or len(_NAME.findall(header)) != len(old.specs):
+        return
+    arguments = dict(zip(_NAME.findall(header), zip(old.specs, old.shapes, strict=True), strict=True))
+    results = _NAME.findall(last)
+
+    def written(lines: list[str], results: list[str]) -> Computation:
+        needed, kept = set(results), []
+        for line in reversed(lines):
+            if _NAME.findall(line)[0] in needed:
+                kept.append(line)
+                needed.update(_NAME.findall(line))
+        used = {name: argument for name, argument in arguments.items() if name in needed}
+        body = "".join(f"    {line}\n" for line in [*reversed(kept), f"return {', '.join(dict.fromkeys(results))}"])
+        specs, shapes = zip(*used.values(), strict=True)
+        product = (old.problem, old.operands) if "a" in used else (None, 0)
+        return Computation(f"def f({', '.join(used)}):\n{body}", specs, shapes, *product)
+
+    if old.problem and len(lines) > 1:
+        first, shape = old.specs[0], (*old.shapes[0][:-2], *old.problem[:2])
+        dtype = accumulator_of((first.data if isinstance(first, ScaledTensor) else first).dtype)
+        arguments = {"t0": (Tensor(dtype, len(shape)), shape), **arguments}
+        yield written(lines[1:], results)
+        del arguments["t0"]
+    whole = {next(iter(arguments)), *(_NAME.findall(line)[0] for line in lines)} - {"a"}
+    for line in lines:
+        name, *reads = _NAME.findall(line)
+        if results != [name]:
+            yield written(lines, [name])
+        for read in dict.fromkeys(reads):
+            if read in whole and not (keep_types and "astype" in line):
+                *rest, returned = (
+                    re.sub(rf"\b{name}\b", read, each) for each in (*lines, " ".join(results)) if each is not line
+                )
+                yield written(rest, returned.split())
+
+
+def _plain(spec: Spec) -> Spec:
+    if isinstance(spec, ScaledTensor):
+        return evolve(spec, data=_plain(spec.data), scales=_plain(spec.scales))  # type: ignore[arg-type]
+    return spec if isinstance(spec, Scalar) else evolve(spec, sizes=None, multiples=None)
+
+
+def _of_lesser_shapes(old: Computation) -> Iterator[Computation]:
+    specs = tuple(map(_plain, old.specs))
+    for size in sorted({size for shape in old.shapes for size in shape} - {1}, reverse=True):
+        for less in dict.fromkeys((1, size // 2)):
+            *shapes, problem = (
+                tuple(less if each == size else each for each in shape) for shape in (*old.shapes, old.problem or ())
+            )
+            yield evolve(old, specs=specs, shapes=tuple(shapes), problem=problem or None)  # type: ignore[arg-type]
