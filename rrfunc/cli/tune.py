@@ -37,12 +37,7 @@ def run(words: Sequence[str]) -> Exit:
     with _cluster(arguments.dask) as executor:
         tuning = tune(job, arguments.seconds, arguments.max_candidates, executor, arguments.workers)
     for rank, trial in enumerate(tuning.trials[:SHOWN], 1):
-        chosen = trial.schedule
-        sharing = f", Stream-K on {chosen.workgroups}" * bool(chosen.stream_k)
-        say(
-            f"{rank}",
-            f"{tuning.describe(trial)}: tile {chosen.tile}, waves {chosen.waves}, {chosen.stages} stages{sharing}",
-        )
+        say(str(rank), f"{tuning.describe(trial)}: {tuning.changes(trial)}")
     say("result", tuning)
     say("schedule", tuning.schedule)
     say("saved", tuning.saved_to or "no: a result measured on a GPU is there already")

@@ -40,6 +40,8 @@ def test_main_job(rrfunc):
         f"{SMALL} --initMode_A Bounded --initMode_B NormalFromFloat(1,2) --initMode_C Unbounded",
         f"{SMALL} --initMode_A Identity --initMode_B TrigonometricFromFloat --initMode_C Zeros --pretileA 16x32",
         f"{SMALL} --type_D float --alpha 1e-44 --beta 1e-45",
+        "--arch gfx950 --wgts 64x128x10 --mi 32x32x2 --wgs 128x2 --M 64 --N 192 --K 64",
+        "--arch gfx950 --wgts 320x32x6 --mi 32x32x2 --wgs 128x1 --M 163 --N 71 --K 16",
         f"{SMALL} --K 0",
         f"{SMALL} --M 0",
         f"{MXFP4} --M 5 --N 7 --K 45",

@@ -66,7 +66,8 @@ def test_command_line_tunes_in_processes_for_matmul(tmp_path, capsys):
     flags = "--arch gfx950 --type_A fp4 --type_B fp4 --scale_A Separate --scale_B Separate --trans_A T --M 96 --N 64"
     search = "--K 512 --wgts 48x16x128 --max_candidates 2 --workers 1 --device emulator --output"
     assert main(["tune", *flags.split(), *search.split(), str(tmp_path / "best.yaml")]) == 0
-    assert "best of 2 candidates (0 failed)" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "best of 2 candidates (0 failed)" in printed and printed.count("cycles: the default") == 1
     assert "mac_m: 48" in (tmp_path / "best.yaml").read_text()
     assert tile_of_matmul(a, b, "emulator:gfx950") == (48, 16, 128)
 

@@ -150,6 +150,7 @@ def solution_settings(schedule: Schedule, target: Target) -> Settings:
     settings |= {
         "workgroup_size_x": settings["workgroup_size_x"] * target.wave_size,
         "wave_b": 1,
+        "prefetchScale": bool(schedule.prefetch_scale and (schedule.load_scale_a or schedule.load_scale_b)),
         "workgroupMappingDim": axis if band else -1,
         "workgroupMappingValue": band or None,
         "workgroupRemapXCC": remapped,

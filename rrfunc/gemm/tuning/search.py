@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 from tqdm import tqdm
 
 from rrfunc.errors import ArgumentError, Error, ScheduleError
@@ -38,7 +38,7 @@ class Tuning:
 
     kernel: Kernel
     trials: tuple[Trial, ...]
-    default: Trial | None
+    default: Trial
     is_measured: bool
     saved_to: Path | None = None
 
@@ -50,9 +50,14 @@ class Tuning:
         cost = f"{trial.cost * 1e6:,.1f} us measured" if self.is_measured else f"{trial.cost:,.0f} modelled cycles"
         return trial.error or cost
 
+    def changes(self, trial: Trial) -> str:
+        """How its schedule differs from the default."""
+        fields, usual = (asdict(each.schedule, recurse=False) for each in (trial, self.default))
+        return ", ".join(f"{name}={value!r}" for name, value in fields.items() if value != usual[name]) or "the default"
+
     def __str__(self) -> str:
         failed = sum(each.error is not None for each in self.trials)
-        default = f"; the default has {self.describe(self.default)}" if self.default and not self.default.error else ""
+        default = f"; the default has {self.describe(self.default)}" if not self.default.error else ""
         return f"best of {len(self.trials)} candidates ({failed} failed): {self.describe(self.trials[0])}{default}"
 
 
@@ -100,7 +105,7 @@ def search(
     ranked = tuple(sorted(done, key=lambda each: (each.cost, each.schedule != default, repr(each.schedule))))
     if ranked[0].error:
         raise ScheduleError(f"none of the {len(ranked)} candidates worked; the first: {ranked[0].error}")
-    first = next((each for each in ranked if each.schedule == default), None)
+    first = next(each for each in ranked if each.schedule == default)
     return Tuning(workload.variant.compile(ranked[0].schedule), ranked, first, on_gpu is not None)
 
 
