@@ -15,7 +15,7 @@ import torch
 import triton
 
 import rrfunc as rr
-from benchmarks.peers.hopper import decoded, dot_scaled
+from benchmarks.peers.hopper import decoded, dot_scaled, triton_axpy
 
 ROUNDS, PAUSE_SECONDS = 5, 0.3
 FP8 = torch.float8_e4m3fn
@@ -56,10 +56,10 @@ def dense(m, n, k, layout="TN"):
     return Work(product, (a, b), a.float() @ b.float(), lambda: {"cuBLAS": lambda: a @ b})
 
 
-def dense_fp8(m, n, k):
+def dense_fp8(m, n, k, function=product, dtype=torch.bfloat16):
     a, b, one = normal(m, k, dtype=FP8), normal(n, k, dtype=FP8).T, torch.ones((), device="cuda")
-    peers = {"cuBLAS": lambda: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)}
-    return Work(product, (a, b), a.float() @ b.float(), lambda: peers)
+    peers = {"cuBLAS": lambda: torch._scaled_mm(a, b, one, one, out_dtype=dtype)}
+    return Work(function, (a, b), a.float() @ b.float(), lambda: peers)
 
 
 def dense_f32(size):
@@ -122,6 +122,7 @@ ROWS = {
     "bf16 8192^3": partial(dense, 8192, 8192, 8192),
     "bf16 8192^3, at the power limit": lambda: dense(8192, 8192, 8192)._replace(milliseconds=500),
     "fp8 4096^3": partial(dense_fp8, 4096, 4096, 4096),
+    "fp8 4096^3 to f32, summed exactly": partial(dense_fp8, 4096, 4096, 4096, operator.matmul, torch.float32),
     "fp8 8192^3": partial(dense_fp8, 8192, 8192, 8192),
     "bf16 4096^3, bias, SiLU, gate, to fp8": partial(fused, 4096),
     "bf16 4095 x 4097 x 4099": partial(dense, 4095, 4097, 4099),
@@ -138,7 +139,6 @@ OTHER_SHAPES = [
     *[(4, 5120, 13824, "NN"), (16384, 1280, 320, "TN"), (200, 12288, 4096, "TN"), (1024, 3072, 32768, "NT")],
     *[(2048, 32001, 2048, "TN"), (999, 1001, 5003, "TN")],
 ]
-"""None of these had a part in setting the estimate that chooses schedules."""
 ROWS |= {f"other: bf16 {m} x {n} x {k} {layout}": partial(dense, m, n, k, layout) for m, n, k, layout in OTHER_SHAPES}
 
 
@@ -171,12 +171,37 @@ def measure(name):
         print(f"| {name} | {ours:.1f} | {peer} | {taken:.1f} | {taken / ours:.2f}x |", flush=True)
 
 
+def host_microseconds(function, calls=500):
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    return 1e6 * (time.perf_counter() - start) / calls
+
+
+def measure_host():
+    """Repeated calls on small arrays, into given outputs."""
+    x, y, out = (normal(4096, dtype=torch.float32) for _ in range(3))
+    a, b, d = (normal(128, 128) for _ in range(3))
+    functions = {
+        "rrfunc, 2x + y": partial(rr.jit(axpy), x, y, out=out),
+        "Triton, 2x + y": partial(triton_axpy, x, y, out),
+        "rrfunc, a product": partial(rr.jit(product), a, b, out=d),
+        "cuBLAS through PyTorch": partial(torch.matmul, a, b, out=d),
+    }
+    rounds = [[host_microseconds(function) for function in functions.values()] for _ in range(2 * ROUNDS + 1)]
+    print("\n| Call | Host time, us |\n|---|---|")
+    for name, times in zip(functions, zip(*rounds, strict=True), strict=True):
+        print(f"| {name} | {statistics.median(times):.1f} |")
+
+
 def main():
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}\n")
     print("| Work (M x N x K) | rrfunc, us | Peer | Peer, us | Speed |\n|---|---|---|---|---|")
     for name in ROWS:
         if any(part in name for part in sys.argv[1:] or [""]):
             measure(name)
+    measure_host()
 
 
 if __name__ == "__main__":

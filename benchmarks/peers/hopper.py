@@ -72,6 +72,16 @@ def _decode(codes, scales, out, IS_FP4: tl.constexpr, BLOCKS: tl.constexpr):
     tl.store(out + block * 32 + tl.arange(0, 32)[None, :], (value * scale).to(tl.bfloat16))
 
 
+@triton.jit
+def _axpy(x, y, out, count, BLOCK: tl.constexpr):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + index, 2 * tl.load(x + index, index < count) + tl.load(y + index, index < count), index < count)
+
+
+def triton_axpy(x, y, out):
+    _axpy[(-(-len(x) // 1024),)](x, y, out, len(x), 1024)
+
+
 def decoded(codes, scales):
     """An MX matrix as bf16, in one pass over memory."""
     out = torch.empty(len(scales), 32 * scales.shape[1], device="cuda", dtype=torch.bfloat16)

@@ -50,6 +50,13 @@ def test_the_route_follows_the_problem():
     assert chosen(8192, 16, 8192, weights).schedule.instruction == (16, 8, 16)
 
 
+@pytest.mark.parametrize(("dtype", "depth"), [(rr.f32, 16), (rr.f16, 16), (rr.i32, 16), (rr.bf16, 32), (rr.fp8, 32)])
+def test_only_coarse_results_get_the_inexact_fp8_instruction(dtype, depth):
+    matrix = rr.Tensor(rr.fp8, rank=2, align=16, multiples=(16, 16))
+    graph = rr.translate(rr.trace(lambda a, b: (a @ b.T).astype(dtype), matrix, matrix), TARGET)
+    assert rr.default_pipeline().until("complete_schedule")(graph).schedule.instruction[2] == depth
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [

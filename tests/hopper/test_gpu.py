@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given, reject, seed, settings
 
 import rrfunc as rr
+from rrfunc.passes.hopper.routes import BULK
 from rrfunc.runtime.devices.choice import open_gpu
 from rrfunc.testing import assert_same_bits, cases, computations
+from tests.gemm.support import assert_equal, operands
 from tests.hopper.cases import PRODUCTS, TARGET, assert_results, narrowed, plain, values
 
 
@@ -48,6 +50,14 @@ def test_functions_are_close_to_their_values_in_f64(name):
     np.testing.assert_allclose(rr.jit(lambda x: function(x), "cuda")(x), function(x.astype(np.float64)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [rr.f32, rr.bf16])
+@pytest.mark.parametrize("axis", range(3))
+def test_any_axis_may_run_backwards(dtype, axis):
+    a, b = (np.flip(values(shape, dtype), axis) for shape in ((2, 128, 177), (2, 177, 143)))
+    schedule = rr.Schedule(load_a="BufferToLDSViaVGPR", load_b="BufferToLDSViaVGPR")
+    np.testing.assert_array_equal(rr.jit(plain, "cuda", schedule)(a, b), a.astype(np.float32) @ b.astype(np.float32))
+
+
 @pytest.mark.parametrize("columns", [67, 72])
 def test_a_bulk_store_leaves_the_gaps_of_its_output(columns):
     a, b = values((70, 64), rr.bf16), values((64, columns), rr.bf16, 1, True)
@@ -65,7 +75,7 @@ def test_a_bulk_store_leaves_the_gaps_of_its_output(columns):
 def test_a_bulk_load_reads_nothing_of_the_gaps_between_rows(dtype):
     a, b = np.full((2, 70, 80), np.nan, dtype.numpy)[..., :67]
     a[...], b[...] = values((70, 67), dtype), values((70, 67), dtype, 1)
-    function = rr.jit(plain, "cuda", rr.Schedule(load_a="BufferToLDS", load_b="BufferToLDS"))
+    function = rr.jit(plain, "cuda", rr.Schedule(instruction=(64, 64, 256 // dtype.bits), load_a=BULK, load_b=BULK))
     np.testing.assert_array_equal(function(a, b.T), a.astype(np.float32) @ b.astype(np.float32).T)
 
 
@@ -121,5 +131,27 @@ def test_several_launches_follow_pytorchs_stream_and_replay_in_a_graph():
 def test_long_sums_of_fp8_keep_their_low_bits():
     """The tensor cores alone would stop counting ones near 2**14."""
     a = np.ones((64, 1 << 16), rr.fp8.numpy)
-    a[:, 0] = 2
-    np.testing.assert_array_equal(rr.jit(plain, "cuda", rr.Schedule(split_k=1))(a, a.T), (1 << 16) + 3)
+    a[:, 0], schedule = 2, rr.Schedule(instruction=(64, 64, 32), split_k=1)
+    np.testing.assert_array_equal(rr.jit(plain, "cuda", schedule)(a, a.T), (1 << 16) + 3)
+
+
+@pytest.mark.parametrize("dtype", [rr.f32, rr.f16])
+@pytest.mark.parametrize("rows", [8, 1024])
+def test_fp8_sums_exactly_unless_the_result_is_coarse(dtype, rows):
+    a, b, expected = operands(rows, 1024, 256, rr.fp8)
+    assert_equal(rr.matmul(a, b, out_dtype=dtype, device="cuda"), expected, dtype)
+
+
+def test_a_launch_goes_to_the_stream_that_it_is_given():
+    torch = pytest.importorskip("torch")
+    function, stream = rr.jit(plain), torch.cuda.Stream()
+    a = torch.zeros((256, 256), device="cuda", dtype=torch.bfloat16)
+    outputs = [function(a, a) for _ in range(2)]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(1 << 27)
+        a.fill_(1)
+        function(a, a, out=outputs[0])
+    function(a, a, out=outputs[1], stream=stream)
+    stream.synchronize()
+    assert all(bool((each == 256).all()) for each in outputs)

@@ -18,14 +18,12 @@ _WIDEST = 16
 def _place(function: Function, access: ops.GlobalAccess, user: User, extra: Expr = ZERO) -> tuple[Value, Value]:
     """The predicate, and the pointer without the address's constants."""
     builder, address, live = function.builder, address_of(access), function.index(access.mask, 1)
-    offset = address.lane
-    for part in (address.uniform, extra):
-        offset = offset if part is ZERO else offset + part
-    if access.buffered:
+    lane = address.lane if extra is ZERO else address.lane + extra
+    if access.buffered:  # Only the lane's part is sure to fit 32 bits.
         live = builder.binary("and", live, builder.compare("icmp sge", function.index(address.lane), integer(0)))
-        wide = builder.cast("zext", function.index(offset), "i64")
-    else:
-        wide = function.index(offset, 64)
+    wide = builder.cast("zext", function.index(lane), "i64") if access.buffered else function.index(lane, 64)
+    if address.uniform is not ZERO:
+        wide = builder.binary("add", wide, function.index(address.uniform, 64))
     return live, builder.emit(f"getelementptr i8, {function.parameter(user.parameter)}, {wide}", GLOBAL_POINTER)
 
 

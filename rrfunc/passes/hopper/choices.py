@@ -11,6 +11,7 @@ from rrfunc.errors import ScheduleError
 from rrfunc.ir.expressions import Expr, Literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
+from rrfunc.numerics.dtypes import bf16
 from rrfunc.passes.complete_schedule import wave_schedules
 from rrfunc.passes.hopper.add_bulk_stores import SPARE_LDS
 from rrfunc.passes.hopper.boxes import CHUNK_BYTES, MOST_AXES, WIDEST_SPAN, is_reachable, slabs_of
@@ -60,7 +61,10 @@ def schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Itera
             raise ScheduleError(f"the instruction {shape} needs at most {MOST_AXES} axes, and must suit every product")
         yield from wave_schedules(target, evolve(graph, schedule=evolve(given, instruction=shape)), found)
         return
-    depth = max(shape[2] for shape in shapes if given.tile is None or given.tile[2] % shape[2] == 0 or shape[2] == 16)
+    depths = {shape[2] for shape in shapes}
+    is_exact = not any(product.accumulator.is_float for product in found)
+    may_be_deep = (is_exact or _hides_narrow_sums(graph)) and (given.tile or (0, 0, 0))[2] % max(depths) == 0
+    depth = max(depths) if may_be_deep else min(depths)
     shapes = [given.instruction] if given.instruction else [shape for shape in shapes if shape[2] == depth]
     chooser = _Chooser(graph, found)
     ranked = sorted(chooser.choices([[each[shape] for each in offered] for shape in shapes]), key=lambda c: c[0])
@@ -68,6 +72,12 @@ def schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Itera
         raise chooser.refusal
     fixed = asdict(given, recurse=False, filter=lambda _, value: value is not None)
     yield from (Schedule(**_SETTLED | fields | fixed) for _, fields in ranked)
+
+
+def _hides_narrow_sums(graph: KernelGraph) -> bool:
+    """The instruction for 8-bit floats keeps some 14 bits of a sum. Only far coarser outputs get it unasked."""
+    types = [view.user.dtype for view in views(graph, STORES)]
+    return all(dtype.is_float and dtype.mantissa_bits <= bf16.mantissa_bits for dtype in types)
 
 
 class _Chooser:

@@ -66,8 +66,9 @@ class Cuda(Driver):
     def launcher(self, function: Any, manifest: Manifest, grid: list[int], pointers: int) -> Callable[[int], None]:
         if grid[0] >> 31 or max(grid[1:]) >> 16:
             raise DeviceError(f"CUDA's grid is under (2**31, 2**16, 2**16), and this one is {grid}; split the call")
-        cu, arguments = self._cu, CudaArguments(self._cu, manifest, pointers, self._zeros)
+        cu, arguments = self._cu, CudaArguments(self._cu, self.check, manifest, pointers, self._zeros)
         launches: list[tuple[Any, Any]] = []
+        last_stream = 0
 
         def prepare() -> None:
             """The arguments hold the counts of workgroups only once they have been filled."""
@@ -78,12 +79,15 @@ class Cuda(Driver):
                     launches.append((self._configuration(sizes, size, lds, bool(launches)), function[symbol]))
 
         def launch(stream: int) -> None:
+            nonlocal last_stream
             if not launches:
                 prepare()
-            for returned in arguments.refresh():
-                self.check("describe a tensor to the copy engine", returned)
+            if stream != last_stream:
+                for configuration, _ in launches:
+                    configuration.hStream = stream
+                last_stream = stream
+            arguments.refresh()
             for configuration, entry in launches:
-                configuration.hStream = stream
                 self.check("launch the kernel", cu.cuLaunchKernelEx(configuration, entry, arguments.pointers, 0))
 
         return launch

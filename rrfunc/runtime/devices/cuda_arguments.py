@@ -1,6 +1,7 @@
 """A kernel's arguments, followed by the tensor maps that the driver makes from them."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 from rrfunc.codegen.manifest import Manifest
@@ -14,8 +15,8 @@ _MAPS_KEPT = 64
 class CudaArguments:
     """`pointers` is the address of a table of the address of each, as is the one given, which lacks the maps."""
 
-    def __init__(self, cu: Any, manifest: Manifest, pointers: int, zeros: int) -> None:
-        self._cu, self._zeros = cu, zeros
+    def __init__(self, cu: Any, check: Callable[..., Any], manifest: Manifest, pointers: int, zeros: int) -> None:
+        self._cu, self._check, self._zeros = cu, check, zeros
         places = list((ctypes.c_void_p * len(manifest.arguments)).from_address(pointers))
         self._places = {each.source: (at, each) for at, each in zip(places, manifest.arguments, strict=True)}
         self._buffer = ctypes.create_string_buffer(_MAP_BYTES * len(manifest.tensor_maps) + _MAP_ALIGNMENT)
@@ -25,6 +26,7 @@ class CudaArguments:
             for number, tensor in enumerate(manifest.tensor_maps)
         ]
         self._encoded: dict[tuple[int, int], bytes] = {}
+        self._held: dict[int, int] = {}
         self._table = (ctypes.c_void_p * (len(places) + len(self._maps)))(*places, *(each[2] for each in self._maps))
         self.pointers = ctypes.addressof(self._table)
 
@@ -32,19 +34,19 @@ class CudaArguments:
         place, argument = self._places[source]
         return int.from_bytes(ctypes.string_at(place, argument.dtype.bits // 8), "little")
 
-    def refresh(self) -> list[tuple[Any, ...]]:
-        """Make the maps those of the present addresses. Returns the driver's refusal, if there is one."""
-        for tensor, address, place in self._maps:
-            key = place, address.value
-            if key not in self._encoded:
-                status, made = self._encode(tensor, address.value)
-                if status:
-                    return [(status,)]
+    def refresh(self) -> None:
+        """Make the maps those of the present addresses."""
+        for tensor, pointer, place in self._maps:
+            address = pointer.value
+            if self._held.get(place) == address:
+                continue
+            if (place, address) not in self._encoded:
+                made = self._check("describe a tensor to the copy engine", self._encode(tensor, address))
                 if len(self._encoded) >= _MAPS_KEPT:
                     self._encoded.clear()
-                self._encoded[key] = ctypes.string_at(made.getPtr(), _MAP_BYTES)
-            ctypes.memmove(place, self._encoded[key], _MAP_BYTES)
-        return []
+                self._encoded[place, address] = ctypes.string_at(made.getPtr(), _MAP_BYTES)
+            ctypes.memmove(place, self._encoded[place, address], _MAP_BYTES)
+            self._held[place] = address
 
     def _encode(self, tensor: TensorMap, address: int) -> Any:
         cu, rank = self._cu, len(tensor.sizes)
