@@ -34,6 +34,8 @@ class Verdict(NamedTuple):
     faults: list[str]
     compile_seconds: float
     spills: int
+    scalar_spills: int
+    """These go to lanes of a vector register, and not to memory."""
 
 
 def read_rows(path):
@@ -60,7 +62,7 @@ def judge(row):
     validation, kernel = run(generated, benchmark=False, profile=False).validation, generated.kernel
     faults = [] if validation.passed else [str(validation)]
     faults += [f"not as asked: {what}" for what, holds in honoured(row, kernel).items() if not holds]
-    return Verdict(faults, seconds, kernel.report.resources.vgpr_spills)
+    return Verdict(faults, seconds, kernel.report.resources.vgpr_spills, kernel.report.resources.sgpr_spills)
 
 
 def honoured(row, kernel):
@@ -137,7 +139,8 @@ def main():
         if faults:
             failed.append(number)
             print(f"{number} ({row['source']}, {row['arch']}): {'; '.join(faults)}", flush=True)
-    print(f"{len(rows) - len(failed)} of {len(rows)} rows are right, as asked and free of spills")
+    print(f"{len(rows) - len(failed)} of {len(rows)} rows are right, as asked and free of VGPR spills")
+    print(f"{sum(verdict.scalar_spills > 0 for verdict in verdicts)} keep some SGPRs in lanes of a VGPR")
     if seconds := [verdict.compile_seconds for verdict in verdicts]:
         print(f"CPU seconds to compile: median {statistics.median(seconds):.2f}, longest {max(seconds):.2f}")
     if failed:

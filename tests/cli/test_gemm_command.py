@@ -42,6 +42,7 @@ def test_main_job(rrfunc):
         f"{SMALL} --type_D float --alpha 1e-44 --beta 1e-45",
         "--arch gfx950 --wgts 64x128x10 --mi 32x32x2 --wgs 128x2 --M 64 --N 192 --K 64",
         "--arch gfx950 --wgts 320x32x6 --mi 32x32x2 --wgs 128x1 --M 163 --N 71 --K 16",
+        "--arch sm_90a --type_A fp8 --type_B fp8 --trans_A T --type_D bf16 --M 16 --N 16 --K 256",
         f"{SMALL} --K 0",
         f"{SMALL} --M 0",
         f"{MXFP4} --M 5 --N 7 --K 45",
@@ -55,7 +56,7 @@ def test_problems_validate(rrfunc, flags):
     run = rrfunc(f"gemm {flags} validate")
     assert (run.status, run.err) == (0, "")
     assert "result:    correct" in run.out
-    assert ("interpreter" in run.out) == ("gfx1250" in flags)
+    assert ("interpreter" in run.out) == ("gfx1250" in flags or ("sm_90a" in flags and "cuda" not in run.out))
 
 
 def test_with_no_subcommand_it_benchmarks_and_the_emulator_reports_no_rate(rrfunc):

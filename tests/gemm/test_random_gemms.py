@@ -68,8 +68,10 @@ def test_exact_or_refused(device, data):
     (a_type, b_type), m, n, k = draw(type_pairs), draw(sides), draw(sides), draw(depths)
     a_batch, b_batch = draw(st.sampled_from((((), ()),) * 4 + (((2,), (2,)), ((), (3,)), ((2, 1), (2,)))))
     accumulator = accumulator_of(a_type, b_type)
-    a, a_values = draw(arguments((*a_batch, m, k), a_type, -1, accumulator))
-    b, b_values = draw(arguments((*b_batch, k, n), b_type, -2, accumulator))
+    # Hopper's instruction for 8-bit floats, which a schedule or a bf16 result chooses, sums in some 14 bits.
+    summed_in = rr.f16 if device.startswith("cuda") and {a_type, b_type} <= {rr.fp8, rr.bf8} else accumulator
+    a, a_values = draw(arguments((*a_batch, m, k), a_type, -1, summed_in))
+    b, b_values = draw(arguments((*b_batch, k, n), b_type, -2, summed_in))
     product = (a_values @ b_values).astype(accumulator.numpy)
 
     dtype = draw(st.sampled_from((rr.f32, rr.f16, rr.bf16))) if accumulator is rr.f32 else accumulator

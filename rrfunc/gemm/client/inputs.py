@@ -101,7 +101,7 @@ def _values(operand: Operand, side: Side) -> Iterator[Any]:
 def _side(random: np.random.Generator, problem: Problem, operand: Operand, rows: int, mode: str | None) -> Side:
     shape, dtype = (rows, problem.sizes[2]), operand.data.dtype
     elements, codes = exact_operand(
-        random, shape, dtype, problem.accumulator, problem.block if operand.scales else None
+        random, shape, dtype, problem.sum_precision, problem.block if operand.scales else None
     )
     if mode:
         elements = _initialised(random, shape, dtype, mode)

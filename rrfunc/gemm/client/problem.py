@@ -16,7 +16,7 @@ from rrfunc.ir.signature import SIZE_LIMIT, SPAN_LIMIT
 from rrfunc.numerics import dtypes
 from rrfunc.numerics.dtypes import DataType, e8m0, f32, f64, i32
 from rrfunc.numerics.layouts import Layout, pre_swizzle_scale, pre_swizzle_scale_gfx950, pre_tile
-from rrfunc.targets import SCALE_BLOCK, Target, as_target
+from rrfunc.targets import SCALE_BLOCK, Amd, Target, as_target
 
 ROW_ALIGNMENT = 16
 SCALES_IN_A_DWORD = 4
@@ -90,6 +90,16 @@ class Problem:
         if self.accumulator.is_integer and self.d.dtype.is_integer and self.c.dtype.is_integer:
             return i32
         return f64 if self.accumulator is f64 or self.accumulator.is_integer else f32
+
+    @property
+    def sum_precision(self) -> DataType:
+        """A type no more precise than the sums are. NVIDIA's instructions for 8-bit floats keep only about 14 bits."""
+        are_bytes = all(each.data.dtype.is_float and each.data.dtype.bits == 8 for each in (self.a, self.b))
+        return (
+            dtypes.f16
+            if are_bytes and self.accumulator is f32 and not isinstance(self.target, Amd)
+            else self.accumulator
+        )
 
     def command(self) -> Command:
         def gemm(*arguments: Traced) -> Traced:

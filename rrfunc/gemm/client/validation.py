@@ -142,7 +142,7 @@ def _compare(job: Job, inputs: Inputs, result: Array, blocks: list[Block]) -> Co
             inputs.c[rows, columns],
             alpha,
             beta,
-            problem.accumulator,
+            problem.sum_precision,
             origin=(rows.start, columns.start),
         )
         for rows, columns in blocks
