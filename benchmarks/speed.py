@@ -20,7 +20,7 @@ import numpy as np
 
 import rrfunc as rr
 from benchmarks import growth, model_shapes
-from benchmarks.gemms import Gemm, twin_of
+from benchmarks.gemms import twin_of
 from benchmarks.model_shapes import built
 from benchmarks.peers import triton_amd
 from rrfunc import emulator

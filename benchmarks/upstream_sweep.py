@@ -34,8 +34,7 @@ class Verdict(NamedTuple):
     faults: list[str]
     compile_seconds: float
     spills: int
-    scalar_spills: int
-    """These go to lanes of a vector register, and not to memory."""
+    """Registers, vector or scalar, at the reduced size or the row's own."""
 
 
 def read_rows(path):
@@ -53,16 +52,19 @@ def reduced(row):
     return row | sizes | ({"numWGs": 3} if row["streamK"] != "None" else {})
 
 
+def _planned(row):
+    flags = [f"--{name}={value}" for name, value in row.items() if name != "source"]
+    return plan(GemmParser("sweep", None, "").parse([*flags, "--emulate_seconds=600"])[0])
+
+
 def judge(row):
-    flags = [f"--{name}={value}" for name, value in reduced(row).items() if name != "source"]
-    settings, _, _ = GemmParser("sweep", None, "").parse([*flags, "--emulate_seconds=600"])
-    start = time.process_time()
-    generated = plan(settings).generate()
+    job, start = _planned(reduced(row)), time.process_time()
+    generated = job.generate()
     seconds = time.process_time() - start
     validation, kernel = run(generated, benchmark=False, profile=False).validation, generated.kernel
     faults = [] if validation.passed else [str(validation)]
     faults += [f"not as asked: {what}" for what, holds in honoured(row, kernel).items() if not holds]
-    return Verdict(faults, seconds, kernel.report.resources.vgpr_spills, kernel.report.resources.sgpr_spills)
+    return Verdict(faults, seconds, max(kernel.report.spills, _planned(row).generate().kernel.report.spills))
 
 
 def honoured(row, kernel):
@@ -135,12 +137,11 @@ def main():
             faults = [f"{type(verdict).__name__}: {verdict}"]
         else:
             verdicts.append(verdict)
-            faults = verdict.faults + [f"{verdict.spills} VGPRs spilled"] * bool(verdict.spills)
+            faults = verdict.faults + [f"{verdict.spills} registers spilled"] * bool(verdict.spills)
         if faults:
             failed.append(number)
             print(f"{number} ({row['source']}, {row['arch']}): {'; '.join(faults)}", flush=True)
-    print(f"{len(rows) - len(failed)} of {len(rows)} rows are right, as asked and free of VGPR spills")
-    print(f"{sum(verdict.scalar_spills > 0 for verdict in verdicts)} keep some SGPRs in lanes of a VGPR")
+    print(f"{len(rows) - len(failed)} of {len(rows)} rows are right, as asked and free of spills")
     if seconds := [verdict.compile_seconds for verdict in verdicts]:
         print(f"CPU seconds to compile: median {statistics.median(seconds):.2f}, longest {max(seconds):.2f}")
     if failed:

@@ -75,6 +75,11 @@ class Builder:
         self.lines.append(f"  {name} = {instruction}")
         return Value(name, element, width)
 
+    def line_of(self, value: Value) -> int:
+        """Where in `lines` a value is made."""
+        start = f"  {value.name} ="
+        return next(i for i in reversed(range(len(self.lines))) if self.lines[i].startswith(start))
+
     def begin(self, block: str) -> None:
         self.lines.append(f"{block}:")
         self.block = block

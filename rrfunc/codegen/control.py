@@ -7,8 +7,8 @@ from rrfunc.codegen.function import (
     Function,
     before_break,
     emit_operation,
-    enter_outer_loop,
     pin_accumulator,
+    start_afresh,
     wave_value,
 )
 from rrfunc.codegen.indices import signed_bits
@@ -163,8 +163,11 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, target: Target, statement: Statem
     place_of_phis = len(builder.lines)
     if counter:
         function.coordinates = outer | {statement.links["COORDINATE"]: carried[-1]}
-    if any(isinstance(each.operation, ops.ForLoopOp) for each in walk(statement.body)):
-        enter_outer_loop(target, function)
+    multiplies = not function.uses.accumulators.isdisjoint(function.uses.within(statement).written)
+    is_outer = multiplies and any(isinstance(each.operation, ops.ForLoopOp) for each in walk(statement.body))
+    if is_outer:
+        start_afresh(target, True, function)
+    function.outer_loops += is_outer
     for each in statement.body:
         if isinstance(each.operation, ops.Break):
             stays = builder.fresh("stay")
@@ -186,6 +189,9 @@ def _loop(loop: ops.ForLoopOp | ops.DoWhileOp, target: Target, statement: Statem
     builder.lines[place_of_phis:place_of_phis] = _phis(carried, ways)
     function.coordinates = outer
     merge.join(after, exits)
+    function.outer_loops -= is_outer
+    if function.outer_loops:
+        start_afresh(target, multiplies, function)
 
 
 @emit_operation.register(ops.Break, Target)

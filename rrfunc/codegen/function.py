@@ -31,9 +31,12 @@ pin_accumulator.register(Target)(lambda *_: None)
 before_break = Visitor[None]("before_break")
 """(target, function)"""
 before_break.register(Target)(lambda *_: None)
-enter_outer_loop = Visitor[None]("enter_outer_loop")
-"""(target, function), at the top of a loop that holds another"""
-enter_outer_loop.register(Target)(lambda *_: None)
+start_afresh = Visitor[None]("start_afresh")
+"""(target, whether to forget the arguments too, function), in a loop around a K loop: first, and after each loop"""
+start_afresh.register(Target)(lambda *_: None)
+read_argument = Visitor[Value]("read_argument")
+"""(target, a KernelArgument, the function's own argument for it, function)"""
+read_argument.register(Target)(lambda _, __, value, ___: value)
 module_text = Visitor[str]("module_text")
 """(target, function) -> the whole module"""
 
@@ -49,6 +52,7 @@ class Function:
         self.index = Indices(self.builder, self._scalar, lambda expr: self.element(expr, 1))
         self.addresses = Addresses(graph)
         self.uses = Uses(graph)
+        self.outer_loops = 0
         self.last_private_access: type | None = None
         self.coordinates: dict[int, Value] = {}
         self.extensions: dict[Any, Any] = {}
@@ -76,7 +80,7 @@ class Function:
     def parameter(self, name: str | None) -> Value:
         if name is None or name not in self.arguments:
             raise GraphError(f"the kernel has no parameter {name!r}")
-        return self.arguments[name][1]
+        return read_argument(self.graph.target, *self.arguments[name], self)
 
     def emit(self, block: Program) -> None:
         for each in block:
@@ -104,7 +108,7 @@ class Function:
             low, high = value_range(leaf)
             dtype = u32 if low >= 0 and high < 1 << 32 else i32 if signed_bits(leaf) == 32 else i64
             self._declare(leaf, dtype, element_type(dtype))
-        return self.arguments[leaf][1]
+        return read_argument(self.graph.target, *self.arguments[leaf], self)
 
     def element(self, expr: Expr, width: int, first: int = 0) -> Value:
         """`width` elements of an `Assign`'s expression, from element `first` on."""

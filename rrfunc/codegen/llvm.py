@@ -24,6 +24,8 @@ OPTIONS = (
 )
 _KEEP_ORDER = {"-enable-misched": 0, "-disable-machine-sink": 1}
 """The passes choose the order, and LLVM only takes time to undo it. Other users of llvmlite get these back."""
+_KEEP_PLACE = {"-disable-machine-licm": 1}
+"""On amdgcn it would hoist half-made descriptors out of a Stream-K loop, and spill them."""
 _emitting = threading.Lock()
 
 
@@ -65,20 +67,21 @@ def _parsed(llvm_ir: str, machine: Any) -> Any:
 
 
 @contextmanager
-def _in_written_order() -> Iterator[None]:
+def _in_written_order(target: Target) -> Iterator[None]:
+    options = _KEEP_ORDER if isinstance(target, Nvidia) else _KEEP_ORDER | _KEEP_PLACE
     with _emitting:
-        for name, value in _KEEP_ORDER.items():
+        for name, value in options.items():
             _binding().set_option("rrfunc", f"{name}={value}")
         try:
             yield
         finally:
-            for name, value in _KEEP_ORDER.items():
+            for name, value in options.items():
                 _binding().set_option("rrfunc", f"{name}={1 - value}")
 
 
 def relocatable(llvm_ir: str, target: Target | str) -> bytes:
     machine = _machine(as_target(target))
-    with _in_written_order():
+    with _in_written_order(as_target(target)):
         return bytes(machine.emit_object(_parsed(llvm_ir, machine)))
 
 
@@ -91,5 +94,5 @@ def code_object(llvm_ir: str, target: Target | str) -> bytes:
 
 def assembly(llvm_ir: str, target: Target | str) -> str:
     machine = _machine(as_target(target))
-    with _in_written_order():
+    with _in_written_order(as_target(target)):
         return str(machine.emit_assembly(_parsed(llvm_ir, machine)))

@@ -50,7 +50,9 @@ class _Elements:
         machine.check_uniform(uniform, "the uniform part of its address", in_workgroup=False)
         if isinstance(self._access, ops.GlobalAccess) and self._access.buffered:
             self.live = self.live & (lane < ops.OUT_OF_RANGE)
-            if (self.live & ((lane < 0) | (uniform < 0) | (address.constant < 0))).any():
+            # In a large tensor the uniform part moves the buffer itself, either way.
+            is_large = machine.graph.coordinates.node(self._tag, User).large
+            if (self.live & ((lane < 0) | ((uniform < 0) & (not is_large)) | (address.constant < 0))).any():
                 raise InterpreterError("a part of its offset into the buffer is negative")
         first = address.constant + address.bias + uniform + lane
         if (self.live & (first % address.align != 0)).any():

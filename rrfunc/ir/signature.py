@@ -20,7 +20,7 @@ class Parameter:
     """A pointer or a scalar that the kernel takes.
 
     `name` is the graph's name for it, and `label` the user's. An input is the caller's argument number
-    `position`, or that `part` of it if it is a `BlockScaled` with blocks of `block`; outputs are numbered in the same way.
+    `position`, or that `part` of it if it is a `BlockScaled` with blocks of `block`. Outputs are numbered alike.
 
     Each size and stride is an `Argument`, to which the launch binds the array's own, or a literal that the
     array must match. Strides count elements, and each element takes `bits`: inputs under 8 bits are packed,

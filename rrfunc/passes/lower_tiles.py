@@ -17,6 +17,7 @@ from rrfunc.passes.support.chains import Chain
 from rrfunc.passes.support.grid import ALONG_M, ALONG_N, BATCH, IN_MATRIX, MOST_TILES, Grid, set_coordinates
 from rrfunc.passes.support.k_loop import KLoop
 from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, is_straight, split_off_loads, split_off_scalars
+from rrfunc.passes.support.liveness import conditions_of_use
 from rrfunc.passes.support.products import Product, needs_decoding, products
 from rrfunc.passes.support.results import Results, results_for
 from rrfunc.passes.support.tensors import STORES, output_view, views
@@ -113,11 +114,12 @@ def _epilogue(
     lowering = LaneLowering(editor, slots, position, str(editor.graph.schedule.store).endswith("Buffer"))
     lowering.tiles = {tag: results.moved_tile(accumulator) for tag, accumulator in accumulators.items()}
     if is_straight(editor.graph, program):
+        lowering.masks = conditions_of_use(editor.graph, program)
         loads, rest = split_off_loads(program)
         size = results.batch_slots(min(32, slots // 2) // max(len(loads), 1))
     else:
         loads, rest, size = (), program, slots
-    batches = [range(first, first + size) for first in range(0, slots, size)]
+    batches = results.batches(size)
     body = list(lowering.lower(loads, batches[0]))
     for batch, following in zip(batches, [*batches[1:], None], strict=True):
         body += lowering.lower(loads, following) if following else ()

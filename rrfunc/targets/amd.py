@@ -124,8 +124,8 @@ class Gfx12(Amd):
 AMD_TARGETS = (
     Cdna(name="gfx90a", wave_size=64, lds_bytes=65536, registers=512, compute_units=104, bytes_per_cycle=960,
          lds_banks=32, direct_to_lds_bytes=(4,)),
-    Cdna(name="gfx942", wave_size=64, lds_bytes=65536, registers=512, compute_units=304, chiplets=8, bytes_per_cycle=2480,
-         lds_banks=32, direct_to_lds_bytes=(4,), fp8_types=(fp8_fnuz, bf8_fnuz)),
+    Cdna(name="gfx942", wave_size=64, lds_bytes=65536, registers=512, compute_units=304, bytes_per_cycle=2480,
+         chiplets=8, lds_banks=32, direct_to_lds_bytes=(4,), fp8_types=(fp8_fnuz, bf8_fnuz)),
     Cdna(name="gfx950", wave_size=64, lds_bytes=163840, registers=512, compute_units=256, bytes_per_cycle=3330,
          chiplets=8, lds_banks=64, direct_to_lds_bytes=(16, 4), transposing_reads=(16, 8, 6, 4),
          has_lane_swaps=True, fp8_types=(fp8, bf8)),

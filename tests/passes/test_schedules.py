@@ -169,3 +169,29 @@ def test_a_kernel_is_right_without_an_optimising_pass(name):
     kernel = rr.compile(plain_command(), "gfx950", schedule, rr.default_pipeline().without(name))
 
     assert_exact(kernel, 96, 64, 224, rr.f16, scaled=False)
+
+
+def test_a_batch_that_runs_backwards_keeps_its_buffer_loads():
+    a = np.flip(np.arange(2 * 20 * 24, dtype="f4").reshape(2, 20, 24) % 7, 0)
+    variant, _ = rr.jit(product, device="emulator:gfx942").variant(a, a.swapaxes(1, 2))
+    graph = lowered(variant.command, "gfx942", tile=(32, 32, 8))
+
+    assert graph.schedule.load_a == "BufferToLDSViaVGPR"
+    np.testing.assert_array_equal(rr.interpret(graph, a, a.swapaxes(1, 2)), a @ a.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize("store", ["VGPRToGlobalMemoryWithBuffer", "VGPRToGlobalMemoryWithGlobal"])
+def test_a_tensor_that_a_scalar_turns_off_is_not_read(store):
+    def gemm(a, b, c, beta):
+        return a @ b + beta * rr.where(beta == 0, 0, c.astype(rr.f32))
+
+    a, c = np.ones((64, 64), "f2"), np.full((64, 64), 2, "f2")
+    fused = rr.jit(gemm, device="emulator:gfx942", schedule=rr.Schedule(tile=(64, 64, 64), store=store))
+    kernel = fused.kernel(a, a, c, np.float32(0))
+    loaded = [kernel.profile(a, a, c, np.float32(beta)).bytes_loaded for beta in (0, 3)]
+    graph = lowered(fused.variant(a, a, c, np.float32(0))[0].command, "gfx942", store=store)
+
+    assert loaded[1] - loaded[0] == c.nbytes
+    for beta in np.float32([0, 3]):
+        np.testing.assert_array_equal(fused(a, a, c, beta), 64 + 2 * beta)
+        np.testing.assert_array_equal(rr.interpret(graph, a, a, c, beta), 64 + 2 * beta)

@@ -3,12 +3,22 @@
 from collections.abc import Sequence
 
 from rrfunc.codegen.builder import Value, integer
-from rrfunc.codegen.function import Function, enter_outer_loop, hardware_index, module_text, pin_accumulator, wave_value
+from rrfunc.codegen.function import (
+    Function,
+    hardware_index,
+    module_text,
+    pin_accumulator,
+    read_argument,
+    start_afresh,
+    wave_value,
+)
+from rrfunc.codegen.manifest import KernelArgument
 from rrfunc.codegen.memory import SCOPES
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import FreeAxis, Lane, ThreadTile, Wavefront, Workgroup, Workitem
 from rrfunc.targets import Amd, Cdna, Target
 
+_ARGUMENTS = "ptr addrspace(4)"
 _AGPRS, _MOST_SHARED = 256, 96
 _UNUSED_INPUTS = (
     *("dispatch-ptr", "dispatch-id", "queue-ptr", "implicitarg-ptr", "lds-kernel-id", "flat-scratch-init"),
@@ -62,12 +72,34 @@ def _workitem(function: Function) -> Value:
     return function.once(Workitem, lambda: function.builder.emit(call, "i32"))
 
 
-@enter_outer_loop.register(Amd)
-def _renumber_lanes(_: Amd, function: Function) -> None:
-    """Hides that a lane's number stays the same. LLVM would hoist all that follows from it, and run out of registers."""
-    hidden = function.builder.emit(f'call i32 asm sideeffect "", "=v,0"({_workitem(function)})', "i32")
+@start_afresh.register(Amd)
+def _hide_invariants(_: Amd, arguments_too: bool, function: Function) -> None:
+    """LLVM would keep every argument, and all that follows from a lane's number, in registers for the whole loop."""
+    builder, workitem = function.builder, _workitem(function)
+    hidden = builder.emit(f'call i32 asm sideeffect "", "=v,0"({workitem})', "i32")
     most = integer((1 << (function.graph.workgroup_size - 1).bit_length()) - 1)
-    function.index.known = {Workitem: function.builder.binary("and", hidden, most)}
+    if arguments_too or _ARGUMENTS not in function.index.known:
+        block = builder.call("llvm.amdgcn.kernarg.segment.ptr", _ARGUMENTS, 1)
+        block = builder.emit(f'call {_ARGUMENTS} asm sideeffect "", "=s,0"({block})', _ARGUMENTS)
+    else:
+        block = function.index.known[_ARGUMENTS]
+    function.index.known = {Workitem: builder.binary("and", hidden, most), _ARGUMENTS: block}
+
+
+@read_argument.register(Amd)
+def _argument(_: Amd, argument: KernelArgument, value: Value, function: Function) -> Value:
+    """After a fresh start, those that are needed are loaded again, all in one place so that they share one wait."""
+    builder, block = function.builder, function.index.known.get(_ARGUMENTS)
+    if block is None or argument.dtype.bits < 32:
+        return value
+    again = value._replace(name=f"{block.name}.{argument.offset}")
+    place = builder.line_of(block)
+    if f"{again.name} =" not in builder.lines[place]:
+        builder.lines[place] += (
+            f"\n  {again.name}.at = getelementptr i8, {block}, i64 {argument.offset}"
+            f"\n  {again.name} = load {value.type}, {_ARGUMENTS} {again.name}.at, align 4"
+        )
+    return again
 
 
 @hardware_index.register(FreeAxis, Target)

@@ -60,6 +60,10 @@ class MmaResults(Results):
         self.instruction = instruction
         self.line_slots = self.tiling.jams[1 - self.first] * UNIT_SLOTS
 
+    def batches(self, size: int) -> list[range]:
+        """Line by line, as the copy engine takes them."""
+        return [range(first, first + size) for first in range(0, self.tiling.result_slots, size)]
+
     def batch_slots(self, most: int) -> int:
         """Under split_k each batch has a workgroup of its own, so there should be many."""
         most = UNIT_SLOTS if self.editor.graph.schedule.split_k != 1 else max(most, 16)

@@ -8,7 +8,7 @@ from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import VGPR, Linear, MacroTile, Storage, SubDimension, ThreadTile, User
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
-from rrfunc.ir.expressions import ONE, DataFlowTag, Expr
+from rrfunc.ir.expressions import ONE, TRUE, DataFlowTag, Expr
 from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, transform, walk
 from rrfunc.ir.indexing import FORWARD, REVERSE
 from rrfunc.ir.operations import Assign, LoadGlobal, LoadVGPR, StoreGlobal
@@ -47,7 +47,7 @@ def is_straight(graph: KernelGraph, program: Program) -> bool:
 
 
 def split_off_loads(program: Program) -> tuple[Program, Program]:
-    """The first few loads of a straight program, to be issued together so that their latencies overlap, and the rest."""
+    """The first few loads of a straight program, to be issued together and waited for once, and the rest."""
     places = set([i for i, each in enumerate(program) if isinstance(each.operation, LOADS)][:_EARLY_LOADS])
     return tuple(program[i] for i in sorted(places)), tuple(each for i, each in enumerate(program) if i not in places)
 
@@ -80,6 +80,8 @@ class LaneLowering:
         self._buffered = buffered
         self._accesses: dict[int | None, Statement] = {}
         self.tiles: dict[int, int] = {}
+        self.masks: dict[int, Expr] = {}
+        """For a tensor's value, the condition for loading it at all."""
 
     def lower(self, program: Iterable[Statement], slots: range) -> Program:
         """The work of `program` for these slots alone."""
@@ -113,7 +115,9 @@ class LaneLowering:
             chain = Chain(self._editor, REVERSE if is_load else FORWARD)
             user, element = self._editor.add(view.user), chain.element(self._slots)
             chain.address(user, self._axes(chain, view, self._position(chain, element), is_load))
-            access = (LoadGlobal if is_load else StoreGlobal)((), buffered=self._buffered and not view.user.large)
+            mask = self.masks.get(old.links["TILE"], TRUE) if is_load else TRUE
+            buffered = self._buffered and not view.user.large
+            access = (LoadGlobal if is_load else StoreGlobal)((), mask=mask, buffered=buffered)
             self._accesses[old.tag] = statement(access, USER=user, TILE=self._tile(old.links["TILE"]), ELEMENT=element)
         return self._accesses[old.tag]
 

@@ -35,6 +35,12 @@ class Results:
         sizes = [n for n in range(least, max(most, least) + 1, least) if total % n == 0]
         return max(sizes, default=self.tiling.instruction.result_slots)
 
+    def batches(self, size: int) -> list[range]:
+        """In the order to finish them: down the columns, so that few edge masks are live at once."""
+        firsts = range(0, self.tiling.result_slots, size)
+        order = sorted(firsts, key=lambda first: 0 if self.line_slots % size else first % self.line_slots)
+        return [range(first, first + size) for first in order]
+
     def operand_row(self, chain: Chain, side: int, jam: int, row: int) -> list[int]:
         """The digits of the row of the workgroup's tile that an instruction takes as its `row`."""
         wave, instruction = chain.digits(self.wave, self.tiling.waves[1])[side], self.tiling.instruction
