@@ -7,6 +7,7 @@ Each of our kernels is also run on the emulator and compared with NumPy.
 """
 
 import argparse
+import compileall
 import gc
 import os
 import resource
@@ -133,6 +134,7 @@ def compiler(figures):
         pairs = ((warm, peer_warm), (cold, peer_cold))
         return [name, *(cell for we, they in pairs for cell in (f"{we:.3f}", f"{they:.3f}", f"{they / we:.1f}x"))]
 
+    compileall.compile_dir(rr.__path__[0], quiet=1)  # As pip does, and has done for Triton.
     names = [name for name in triton_amd.CASES if not name.startswith("axpy")]
     table(["Kernel", "Warm, s", "Triton's", "Ratio", "Cold, s", "Triton's", "Ratio"], map(row, names))
 
@@ -156,8 +158,8 @@ def plot(figures, path):
     from matplotlib.figure import Figure
 
     titles = {
-        "overhead": "Other instructions per matrix instruction\n(counted; lower is better)",
-        "occupancy": "Matrix-pipe occupancy of the main loop\n(modelled; higher is better)",
+        "overhead": "Overhead in the main loop\n(counted; lower is better)",
+        "occupancy": "Matrix-pipe occupancy\n(modelled; higher is better)",
         "seconds": "Warm compile, CPU seconds\n(measured; lower is better)",
     }
     figures["seconds"] = {label: figures["seconds"][name] for label, name in LOOPS.items() if "bf16" not in label}
@@ -165,9 +167,14 @@ def plot(figures, path):
     for axes, (key, title) in zip(figure.subplots(1, 3, sharey=True), titles.items(), strict=True):
         for side, (name, colour) in enumerate((("rrfunc", "#c2410c"), ("Triton", "#94a3b8"))):
             places, values = np.arange(len(labels)) + 0.4 * side - 0.2, [figures[key][each][side] for each in labels]
-            axes.bar_label(axes.barh(places, values, 0.4, label=name, color=colour), fmt="%.2f", padding=2, size=8)
+            axes.bar_label(
+                axes.barh(places, values, 0.4, label=name, color=colour),
+                fmt="%.3f" if key == "occupancy" else "%.2f",
+                padding=2,
+                size=8,
+            )
         axes.set(title=title, yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.5))
-        axes.margins(x=0.12)
+        axes.margins(x=0.15)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=90)

@@ -1,6 +1,9 @@
 """From a `Command` to a `Kernel`. The passes and LLVM are imported only if the cache lacks it."""
 
+import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rrfunc.codegen.manifest import Manifest
@@ -52,6 +55,19 @@ def lower(
     return Kernel(*module, seconds=time.perf_counter() - start, from_cache=not generated)
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The passes make many small objects that stay in use, which Python's collector would scan again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collections()
 def _generate(
     command: Command, target: Target, schedule: Schedule | None, pipeline: "PassFunction | None"
 ) -> tuple[Manifest, str]:
