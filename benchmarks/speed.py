@@ -127,8 +127,8 @@ def compiler(figures):
     def row(name):
         gemm = twin_of(name)
         gemm.check(gemm.compile())
-        warm = min(warm_seconds(gemm) for _ in range(3))
-        peer_warm = min(triton_amd.build(triton_amd.CASES[name]).cpu_seconds for _ in range(3))
+        turns = [(warm_seconds(gemm), triton_amd.build(triton_amd.CASES[name]).cpu_seconds) for _ in range(5)]
+        warm, peer_warm = map(min, zip(*turns, strict=True))
         cold, peer_cold = (min(timer(name) for _ in range(3)) for timer in (cold_seconds, triton_amd.cold_seconds))
         figures.setdefault("seconds", {})[name] = warm, peer_warm
         pairs = ((warm, peer_warm), (cold, peer_cold))

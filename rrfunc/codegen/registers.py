@@ -94,7 +94,8 @@ class Registers:
         if in_order and first.value.bits == count * bits and first.start == slots[0] and pieces.count(first) == count:
             return first.value
         if in_order and count * bits % 32 == 0 and (words := self._whole_words(pieces, slots[0], bits)):
-            return builder.vector(words)
+            self.write(tile, slots[0], count, joined := builder.vector(words), True)  # Several multiplies read it.
+            return joined
         elements = self.elements(tile, slots)
         if bits >= 8:
             return elements
