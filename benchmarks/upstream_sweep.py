@@ -11,6 +11,7 @@ import json
 import math
 import os
 import re
+import resource
 import statistics
 import sys
 import time
@@ -128,9 +129,14 @@ def main():
     parser.add_argument("configs", type=Path)
     parser.add_argument("rows", nargs="*", type=int)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--memory", action="store_true", help="only compile, in this process, and print its peak")
     arguments = parser.parse_args()
     os.environ["RRFUNC_CACHE_BYTES"] = "0"
     rows = [each for each in enumerate(read_rows(arguments.configs)) if each[0] in arguments.rows or not arguments.rows]
+    if arguments.memory:
+        size = sum(len(_planned(row).generate().kernel.code_object) for _, row in rows)
+        print(f"{size} bytes of code, at a peak of {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+        return False
     verdicts, failed = [], []
     for (number, row), verdict in run_each(_judge_numbered, rows, workers=arguments.workers):
         if isinstance(verdict, Error):
