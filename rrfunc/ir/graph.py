@@ -184,14 +184,14 @@ class KernelGraph:
         nodes: dict[int, Operation] = {self.root: Kernel()}
         edges: dict[int, Edge] = {}
         mapper: dict[int, Links] = {}
-        next_tag, known = self.control.next_tag, set(self.control.nodes)
+        next_tag, old_edges = self.control.next_tag, set(self.control.edges)
 
         def store(block: Program, previous: int, kind: type[Edge]) -> Program:
             nonlocal next_tag
             stored = []
             for each in block:
                 operation, links, body, orelse, tag = each
-                if tag is None or tag in nodes or tag not in known:
+                if tag is None or tag in nodes or tag >= self.control.next_tag or tag in old_edges:
                     tag = next_tag
                     next_tag += 1
                 nodes[tag] = operation

@@ -59,3 +59,14 @@ def test_no_division_by_a_size_is_left_to_the_gpu():
 
     assert "v_rcp" not in rr.compile(plain_command(), "gfx942", schedule).assembly
     assert "v_rcp" in rr.compile(plain_command(), "gfx942", schedule, pipeline).assembly
+
+
+def test_more_tiles_than_one_grid_axis_holds():
+    count = (1 << 25) + 3
+    a, b = np.broadcast_to(np.ones((2, 2), "f2"), (count, 2, 2)), np.zeros((count, 2, 2), "f2")
+    tiles, out = [0, 1 << 24, count - 1], np.zeros_like(b)
+    b[tiles] = np.reshape([2, 5, 3], (3, 1, 1))
+    device = rr.Emulator("gfx950", workgroups=[*tiles, count, count + 5])  # The last two have no tile.
+    rr.matmul(a, b, out=out, device=device, schedule=rr.Schedule(tile=(16, 16, 32), xcc_remap=1))
+
+    np.testing.assert_array_equal(out[tiles], 2 * b[tiles])
