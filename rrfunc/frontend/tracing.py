@@ -13,9 +13,7 @@ from rrfunc.frontend.command import Command
 from rrfunc.frontend.inference import ValueType
 from rrfunc.frontend.specs import Scalar, ScaledTensor, Spec, Tensor
 from rrfunc.frontend.traced import Recording
-from rrfunc.ir.signature import SPAN_LIMIT
-
-WIDEST_ACCESS = 16
+from rrfunc.ir.signature import SPAN_LIMIT, WIDEST_ACCESS
 
 
 def trace(function: Callable[..., Any], *specs: Spec) -> Command:

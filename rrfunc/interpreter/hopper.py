@@ -17,14 +17,12 @@ from rrfunc.errors import InterpreterError
 from rrfunc.interpreter.control import execute, run
 from rrfunc.interpreter.data import Data
 from rrfunc.interpreter.indices import Binding
-from rrfunc.interpreter.machine import Lanes
+from rrfunc.interpreter.machine import Lanes, workgroup_batches
 from rrfunc.ir import hopper as ops
 from rrfunc.ir.dimensions import LDS, User
 from rrfunc.ir.evaluate import Array
 from rrfunc.ir.expressions import Expr
 from rrfunc.ir.graph import Statement
-
-_LANES_AT_ONCE = 4096
 
 
 def swizzled(addresses: Array, span: int) -> Array:
@@ -70,10 +68,8 @@ def _launch(launch: ops.Launch, machine: Lanes, statement: Statement) -> None:
     total = prod(int(machine.index(size)) for size in graph.grid)
     if (total - 1 if launch.later else 0) not in machine.identities:
         return
-    batch = max(_LANES_AT_ONCE // graph.workgroup_size, 1)
     _publish(machine, total)
-    for first in range(0, count, batch):
-        numbers = np.arange(first, min(first + batch, count))
+    for numbers in workgroup_batches(graph, count):
         inner = Lanes(numbers, (count,), graph, machine.arguments, machine.memories, machine.origins)
         inner.scope = {statement.links["COORDINATE"]: Binding.of(numbers[:, None])}
         run(statement.body, inner)

@@ -10,15 +10,13 @@ from rrfunc.binding.indices import Indices
 from rrfunc.errors import ArgumentError, InterpreterError, LimitError
 from rrfunc.interpreter.control import run
 from rrfunc.interpreter.data import Origins
-from rrfunc.interpreter.machine import Lanes, Tensors
+from rrfunc.interpreter.machine import Lanes, Tensors, workgroup_batches
 from rrfunc.interpreter.memory import Memory, WritableMemory
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.views import HOST
 
 LANE_LIMIT = 1 << 26
-_LANES_AT_ONCE = 4096
-"""No workgroup waits for another, so they run in batches, which bounds the memory taken."""
 
 
 def interpret(graph: KernelGraph, *arguments: Any, out: Any = None) -> Any:
@@ -65,13 +63,13 @@ def _memory(parameter: Parameter, binding: Binding, origins: Origins) -> Memory:
 
 def _run_workgroups(graph: KernelGraph, values: dict[str, int], memories: dict[str, Memory], origins: Origins) -> None:
     grid = tuple(Indices(graph.grid)(values))
-    batch, total = max(_LANES_AT_ONCE // graph.workgroup_size, 1), prod(grid)
+    total = prod(grid)
     if total * graph.workgroup_size > LANE_LIMIT:
         raise LimitError(
             f"the interpreter runs at most {LANE_LIMIT} lanes, and the grid is {grid}; use smaller arguments"
         )
-    for first in range(0, total, batch):
-        machine = Lanes(np.arange(first, min(first + batch, total)), grid, graph, values, memories, origins)
+    for numbers in workgroup_batches(graph, total):
+        machine = Lanes(numbers, grid, graph, values, memories, origins)
         run(graph.program, machine)
         if machine.races:
             machine.races.finish()

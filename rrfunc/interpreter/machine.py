@@ -1,6 +1,6 @@
 """The state of a running graph: as whole tensors before lowering, and as the lanes of workgroups after it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,14 @@ from rrfunc.ir.forms.infix import Notation
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.traversal import leaves
 from rrfunc.numerics.dtypes import DataType
+
+_LANES_AT_ONCE = 4096
+
+
+def workgroup_batches(graph: KernelGraph, count: int) -> Iterator[Array]:
+    """No workgroup waits for another, so they run in batches, which bounds the memory taken."""
+    batch = max(_LANES_AT_ONCE // graph.workgroup_size, 1)
+    return (np.arange(first, min(first + batch, count)) for first in range(0, count, batch))
 
 
 class Machine:

@@ -44,44 +44,41 @@ class Expr(metaclass=_Interned):
         """The constructor's arguments."""
         return tuple([self.__dict__[name] for name in self.__match_args__])
 
-    def _like(self, other: "Expr | int") -> "Expr":
-        return other if isinstance(other, Expr) else literal(other, self.dtype)
-
     def __add__(self, other: "Expr | int") -> "Expr":
-        return Add(self, self._like(other))
+        return Add(self, like(self, other))
 
     def __sub__(self, other: "Expr | int") -> "Expr":
-        return Subtract(self, self._like(other))
+        return Subtract(self, like(self, other))
 
     def __mul__(self, other: "Expr | int") -> "Expr":
-        return Multiply(self, self._like(other))
+        return Multiply(self, like(self, other))
 
     def __floordiv__(self, other: "Expr | int") -> "Expr":
-        return FloorDivide(self, self._like(other))
+        return FloorDivide(self, like(self, other))
 
     def __mod__(self, other: "Expr | int") -> "Expr":
-        return Modulo(self, self._like(other))
+        return Modulo(self, like(self, other))
 
     def __lshift__(self, other: "Expr | int") -> "Expr":
-        return ShiftLeft(self, self._like(other))
+        return ShiftLeft(self, like(self, other))
 
     def __rshift__(self, other: "Expr | int") -> "Expr":
-        return ShiftRight(self, self._like(other))
+        return ShiftRight(self, like(self, other))
 
     def __and__(self, other: "Expr | int") -> "Expr":
-        return BitwiseAnd(self, self._like(other))
+        return BitwiseAnd(self, like(self, other))
 
     def __or__(self, other: "Expr | int") -> "Expr":
-        return BitwiseOr(self, self._like(other))
+        return BitwiseOr(self, like(self, other))
 
     def __xor__(self, other: "Expr | int") -> "Expr":
-        return BitwiseXor(self, self._like(other))
+        return BitwiseXor(self, like(self, other))
 
     def __lt__(self, other: "Expr | int") -> "Expr":
-        return LessThan(self, self._like(other))
+        return LessThan(self, like(self, other))
 
     def __le__(self, other: "Expr | int") -> "Expr":
-        return LessThanEqual(self, self._like(other))
+        return LessThanEqual(self, like(self, other))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.values()
@@ -261,6 +258,10 @@ def literal(value: float, dtype: DataType = i64) -> Literal:
         with np.errstate(over="ignore"):
             raw = np.array(float(value)).astype(dtype.numpy).tobytes()
     return Literal(dtype, int.from_bytes(raw, "little"))
+
+
+def like(x: Expr, value: Expr | float) -> Expr:
+    return value if isinstance(value, Expr) else literal(value, x.dtype)
 
 
 def as_index(value: Expr | int) -> Expr:

@@ -8,6 +8,8 @@ from rrfunc.ir.expressions import Expr
 from rrfunc.numerics.dtypes import DataType
 from rrfunc.numerics.layouts import Layout
 
+WIDEST_ACCESS = 16
+"""In bytes. No kernel gains from more alignment than this."""
 SIZE_LIMIT = 1 << 30
 SPAN_LIMIT = (1 << 31) - (1 << 16)
 """Unless a tensor is `large`, its sizes are at most SIZE_LIMIT and it spans at most this many bytes."""

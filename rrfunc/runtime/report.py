@@ -10,14 +10,12 @@ from rrfunc.emulator.static import Mix, Resources, main_loop, resources
 from rrfunc.errors import Error
 from rrfunc.ir.expressions import ONE, Argument, Literal
 from rrfunc.ir.schedule import Schedule
-from rrfunc.ir.signature import Parameter
+from rrfunc.ir.signature import WIDEST_ACCESS, Parameter
 from rrfunc.targets import Amd, as_target
 
 if TYPE_CHECKING:
     from rrfunc.emulator import Profile
     from rrfunc.runtime.kernel import Kernel
-
-WIDEST_ACCESS = 16
 
 
 @frozen(slots=False)

@@ -10,12 +10,11 @@ from rrfunc.binding.arguments import any_view
 from rrfunc.binding.overlap import rows_overlap
 from rrfunc.errors import ArgumentError
 from rrfunc.frontend import Scalar, ScaledTensor, Spec, Tensor
-from rrfunc.ir.signature import SIZE_LIMIT, SPAN_LIMIT
+from rrfunc.ir.signature import SIZE_LIMIT, SPAN_LIMIT, WIDEST_ACCESS
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import DataType, as_dtype, bool_, f64, i64
 from rrfunc.numerics.views import HOST, Geometry, Shape, View
 
-WIDEST_ACCESS = 16
 SCALED_DEPTH = 128
 """The K of a scaled instruction. Where it divides the block axis, no instruction is cut short."""
 _WEAK_TYPES = {bool: bool_, int: i64, float: f64}

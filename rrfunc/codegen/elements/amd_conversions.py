@@ -6,9 +6,9 @@ from rrfunc.codegen.elements import minifloats
 from rrfunc.codegen.elements import primitives as p
 from rrfunc.codegen.elements.amd_packed import OFFSET, Encode, LookUp, Offset, Round, ScaledWiden, Spread, Widen
 from rrfunc.codegen.elements.conversions import as_decoding, conversion, narrowed
-from rrfunc.codegen.elements.primitives import converted, each_element, emit, expand, like, times, where
+from rrfunc.codegen.elements.primitives import converted, each_element, emit, expand, times, where
 from rrfunc.ir import expressions as e
-from rrfunc.ir.expressions import Expr, Literal, literal
+from rrfunc.ir.expressions import Expr, Literal, like, literal
 from rrfunc.numerics.dtypes import DataType, bf6, bf8, bf16, f16, f32, fp4, fp6, fp8, i8, u8
 from rrfunc.targets import Amd
 

@@ -31,7 +31,7 @@ emit.register(e.RandomNumber, Amd)(each_element("llvm.amdgcn.prng.b32"))
 @expand.register(p.TruncatedQuotient, Amd)
 def _quotient(expr: p.TruncatedQuotient, *_: object) -> Expr:
     """LLVM 22 divides in f32 if it can tell that the operands fit 24 bits, and that is off by one near the top."""
-    zero = p.Opaque(p.like(expr, 0))
+    zero = p.Opaque(e.like(expr, 0))
     if expr.dtype.bits < 32 or zero in expr.lhs.operands:
         return expr
     return p.TruncatedQuotient(expr.lhs ^ zero, expr.rhs)

@@ -1,9 +1,9 @@
 """Expands the arithmetic in which NumPy's results are not LLVM's."""
 
 from rrfunc.codegen.elements import primitives as p
-from rrfunc.codegen.elements.primitives import equals, exceeds, expand, is_coded, like, where
+from rrfunc.codegen.elements.primitives import equals, exceeds, expand, is_coded, where
 from rrfunc.ir import expressions as e
-from rrfunc.ir.expressions import Expr
+from rrfunc.ir.expressions import Expr, like
 from rrfunc.ir.traversal import map_operands
 from rrfunc.numerics.dtypes import f16, f32
 from rrfunc.targets import Target

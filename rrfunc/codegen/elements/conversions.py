@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from rrfunc.codegen.elements import minifloats
 from rrfunc.codegen.elements import primitives as p
-from rrfunc.codegen.elements.primitives import bits_of, converted, exceeds, expand, is_coded, like, times, where
+from rrfunc.codegen.elements.primitives import bits_of, converted, exceeds, expand, is_coded, times, where
 from rrfunc.ir import expressions as e
-from rrfunc.ir.expressions import Expr
+from rrfunc.ir.expressions import Expr, like
 from rrfunc.numerics.dtypes import DataType, bf16, bool_, e8m0, f16, f32, f64, u16, u32
 from rrfunc.targets import Target
 

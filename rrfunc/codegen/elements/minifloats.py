@@ -3,9 +3,9 @@
 import math
 
 from rrfunc.codegen.elements import primitives as p
-from rrfunc.codegen.elements.primitives import at_least, at_most, bits_of, equals, exceeds, like, times, where
+from rrfunc.codegen.elements.primitives import at_least, at_most, bits_of, equals, exceeds, times, where
 from rrfunc.ir import expressions as e
-from rrfunc.ir.expressions import Expr
+from rrfunc.ir.expressions import Expr, like
 from rrfunc.numerics.dtypes import DataType, e8m0, f32, i32, u8, u32
 
 _EXPONENT = 0x7F800000

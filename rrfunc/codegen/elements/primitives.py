@@ -7,7 +7,7 @@ from attrs import frozen
 from rrfunc.codegen.builder import Builder, Value
 from rrfunc.dispatch import Visitor
 from rrfunc.ir import expressions as e
-from rrfunc.ir.expressions import Expr, literal
+from rrfunc.ir.expressions import Expr, like
 from rrfunc.numerics.dtypes import DataType, f16, f32, f64, i16, i32, i64, u16, u32, u64
 
 expand = Visitor[Expr]("expand", 2)
@@ -88,10 +88,6 @@ def converted(x: Expr, dtype: DataType) -> Expr:
 
 def bits_of(x: Expr) -> Expr:
     return e.Reinterpret(x, UNSIGNED[x.dtype.bits])
-
-
-def like(x: Expr, value: Expr | float) -> Expr:
-    return value if isinstance(value, Expr) else literal(value, x.dtype)
 
 
 def times(x: Expr, factor: float) -> Expr:

@@ -3,9 +3,9 @@
 import math
 
 from rrfunc.codegen.elements import primitives as p
-from rrfunc.codegen.elements.primitives import equals, exceeds, expand, fma, like, polynomial, times, where
+from rrfunc.codegen.elements.primitives import equals, exceeds, expand, fma, polynomial, times, where
 from rrfunc.ir import expressions as e
-from rrfunc.ir.expressions import Expr
+from rrfunc.ir.expressions import Expr, like
 from rrfunc.numerics.dtypes import f32, f64
 from rrfunc.targets import Target
 

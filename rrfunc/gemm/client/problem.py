@@ -16,9 +16,9 @@ from rrfunc.ir.signature import SIZE_LIMIT, SPAN_LIMIT
 from rrfunc.numerics import dtypes
 from rrfunc.numerics.dtypes import DataType, e8m0, f32, f64, i32
 from rrfunc.numerics.layouts import Layout, pre_swizzle_scale, pre_swizzle_scale_gfx950, pre_tile
+from rrfunc.numerics.stored import ROW_ALIGNMENT
 from rrfunc.targets import SCALE_BLOCK, Amd, Target, as_target
 
-ROW_ALIGNMENT = 16
 SCALES_IN_A_DWORD = 4
 SCALE_UNIT_BYTES = 256
 """What a wave takes in one load of a dword for each lane."""

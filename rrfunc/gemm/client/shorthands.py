@@ -28,7 +28,6 @@ SHORTHANDS = {
     "streamKTwoTile": _shorthand(boolean, "--streamK TwoTile"),
 }
 ALL_SPECS = SPECS | SHORTHANDS
-NAMES_IN_LOWER_CASE = {name.lower(): name for name in ALL_SPECS}
 
 _TUPLES = {
     "wgts": ("mac_m", "mac_n", "mac_k"),

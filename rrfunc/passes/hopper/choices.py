@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from attrs import asdict, evolve
 
 from rrfunc.errors import ScheduleError
-from rrfunc.ir.expressions import Expr, Literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.dtypes import bf16
@@ -22,10 +21,11 @@ from rrfunc.passes.hopper.stores import STAGED_COLUMNS, STAGING_BYTES, stores_in
 from rrfunc.passes.support.choices import MOST_MULTIPLIES
 from rrfunc.passes.support.products import Operand, Product, instruction_for, instructions_for
 from rrfunc.passes.support.tensors import STORES, output_view, views
+from rrfunc.passes.support.workload import Workload
 from rrfunc.targets import Instruction, Mma, Nvidia
 from rrfunc.targets.instructions import lanewise
 
-_TYPICAL_SIZE, _BAND = 4096, 16
+_BAND = 16
 _SUM_REGISTERS = {1: 208, 2: 208, 4: 208, 8: 208, 12: 128}
 """By the number of waves, which must be one of these."""
 _DECODING_INSTRUCTIONS = 3.5
@@ -83,10 +83,8 @@ def _hides_narrow_sums(graph: KernelGraph) -> bool:
 class _Chooser:
     def __init__(self, graph: KernelGraph, found: list[Product]) -> None:
         self._target, self._given, self._products = graph.target, graph.schedule, found
-        given, (*batch, m, n) = graph.schedule, output_view(graph).sizes
-        hint = given.problem or (_TYPICAL_SIZE,) * 3
-        self._problem = [_size(size, default) for size, default in zip((m, n, found[0].depth), hint, strict=True)]
-        self._batch = max(given.batch or prod(_size(size, 1) for size in batch), 1)
+        given = graph.schedule
+        self._workload = Workload.of(graph, found[0], given)
         self._outputs = views(graph, STORES)
         self._in_bulk = [stores_in_bulk(self._outputs, second) for second in (0, 1)]
         self.refusal = ScheduleError(f"no instruction of {graph.target} divides the tile {given.tile} among its waves")
@@ -148,7 +146,7 @@ class _Chooser:
                     yield from (_Shape(instructions, waves, (m, n, depth)) for depth in depths)
 
     def _covers(self, m: int, n: int, first: int) -> Iterator[tuple[int, int, int]]:
-        return zip((m, n), self._problem, (64, 16) if first == 0 else (16, 64), strict=False)
+        return zip((m, n), self._workload.problem, (64, 16) if first == 0 else (16, 64), strict=False)
 
     def _decodes(self, instructions: list[Instruction]) -> bool:
         pairs = zip(self._products, instructions, strict=True)
@@ -232,8 +230,8 @@ class _Chooser:
         target, given, tile = self._target, self._given, shape.tile
         self._check_registers(shape)
         work, stage_bytes, paths = self._trip(shape)
-        counts = [max(-(-size // side), 1) for size, side in zip(self._problem, tile, strict=True)]
-        tiles = counts[0] * counts[1] * self._batch
+        counts = self._workload.tile_counts(tile)
+        tiles = counts[0] * counts[1] * self._workload.batch
         may_split = given.problem and not (given.tile or given.stream_k or given.workgroups or given.store)
         spread = min(target.compute_units // tiles, counts[2] // 2) if may_split and len(self._products) == 1 else 1
         clusters = [each for each in ((2, 1), (1, 2)) if counts[each.index(2)] > 1 and self._may_cluster(each)]
@@ -254,7 +252,7 @@ class _Chooser:
             rate = (BULK_RATE if self._in_bulk[1 - shape.first] else TURNED_RATE) if staging else DIRECT_RATE
             results = Results(sum(view.user.bits for view in self._outputs) / 8, rate)
             for cluster in [given.cluster] if given.cluster else [(1, 1), *clusters]:
-                cycles = launch_cycles(target, self._problem, self._batch, work, tile, stages, cluster, parts, results)
+                cycles = launch_cycles(target, *self._workload, work, tile, stages, cluster, parts, results)
                 cycles *= 1.5 if "GlobalToVGPR" in paths.values() else 1
                 cycles *= 1.03 if prod(shape.waves) < 8 and tile[0] * tile[1] > 128 * 128 else 1
                 fields = {"instruction": shape.instructions[0].shape, "tile": tile, "waves": shape.waves, "unroll": 1}
@@ -269,7 +267,3 @@ class _Chooser:
 
 def _is_promoted(instruction: Instruction) -> bool:
     return instruction.a.is_float and instruction.a.bits == 8
-
-
-def _size(size: Expr, default: int) -> int:
-    return int(size.value) if isinstance(size, Literal) else default

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from attrs import asdict, evolve
 
 from rrfunc.errors import ScheduleError
-from rrfunc.ir.expressions import Expr, Literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.support.budget import wave_registers
@@ -17,13 +16,13 @@ from rrfunc.passes.support.movement import Movement, Tile
 from rrfunc.passes.support.products import Product, instruction_for, instructions_for
 from rrfunc.passes.support.scale_tiles import trips_spanned
 from rrfunc.passes.support.tensors import output_view
+from rrfunc.passes.support.workload import Workload
 from rrfunc.targets import Instruction
 
 MOST_INSTRUCTIONS = 16384
 """In one wave's K loop, all of which are written out."""
 MOST_MULTIPLIES = MOST_INSTRUCTIONS // 4
 _SIDES = (16, 32, 64, 96, 128, 192, 256)
-_TYPICAL_SIZE = 4096
 
 
 class Choice(NamedTuple):
@@ -38,13 +37,10 @@ class Chooser:
     def __init__(self, graph: KernelGraph, found: list[Product], given: Schedule) -> None:
         self._target, self._products, self._given = graph.target, found, given
         self._sources = [list(sources(product)) for product in found]
-        *batch, m, n = output_view(graph).sizes
-        hint = given.problem or (_TYPICAL_SIZE,) * 3
-        self._problem = [_size(size, default) for size, default in zip((m, n, found[0].depth), hint, strict=True)]
-        self._batch = max(given.batch or prod(_size(size, 1) for size in batch), 1)
-        rows, depth = self._problem[:2], self._problem[2]
+        self._workload = Workload.of(graph, found[0], given)
+        rows, depth = self._workload.problem[:2], self._workload.problem[2]
         operands = sum(rows[each.side] * depth * each.view.user.bits // each.block for each in self._sources[0])
-        self._bytes = self._batch * (operands + prod(rows) * output_view(graph).user.bits) // 8
+        self._bytes = self._workload.batch * (operands + prod(rows) * output_view(graph).user.bits) // 8
         self._instructions = self._choose_instructions()
         paired = [(source, each) for own, each in zip(self._sources, self._instructions, strict=True) for source in own]
         self._movement = Movement(graph.target, given, paired)
@@ -83,7 +79,7 @@ class Chooser:
             yield self._given.tile
             return
         sides = []
-        for size, unit, waves in zip(self._problem, self._unit, self._given.waves or (1, 1), strict=False):
+        for size, unit, waves in zip(self._workload.problem, self._unit, self._given.waves or (1, 1), strict=False):
             least = lcm(unit, waves * self._instructions[0].m)
             usable = [side for side in _SIDES if side % least == 0] or [least]
             covering = next((side for side in usable if side >= size and side & (side - 1) == 0), usable[-1])
@@ -94,7 +90,7 @@ class Chooser:
         bits = max(source.view.user.bits for source in self._sources[0] if source.block == 1)
         line = 1 << (1024 // bits - 1).bit_length() if self._instructions[0].intrinsic else 16
         depths = dict.fromkeys(lcm(self._unit[2], depth) for depth in (line, line // 2, 2 * line, line // 4))
-        area = prod(self._problem[:2]) * self._batch
+        area = prod(self._workload.problem[:2]) * self._workload.batch
         for m, n in combinations(*(reversed(each) for each in sides)):
             # Many rounds of small tiles never beat fewer rounds of larger ones, unless those do not fit.
             is_wasteful = m * n < 128 * 128 and area > 16 * m * n * self._target.compute_units
@@ -167,8 +163,8 @@ class Chooser:
                 f"the tile {tile} with stages={min(depths)} needs {needed} bytes of LDS, and {target} has "
                 f"{target.lds_bytes}; shrink the tile or use fewer stages"
             )
-        m, n, k = self._tile_counts(tile)
-        tiles, count = m * n * self._batch, waves[0] * waves[1]
+        m, n, k = self._workload.tile_counts(tile)
+        tiles, count = m * n * self._workload.batch, waves[0] * waves[1]
         shared = given.workgroups or min(target.compute_units, max(tiles * k // 2, 1) if given.problem else 1 << 15)
         may_share = given.tile is None and given.problem and len(self._products) == 1 and tiles * k < 1 << 24
         for stages in depths:
@@ -184,7 +180,7 @@ class Chooser:
 
     def schedule(self, choice: Choice) -> Schedule:
         given, prefetch = self._given, self._given.prefetch is not False
-        tiles = self._tile_counts(choice.tile)[:2]
+        tiles = self._workload.tile_counts(choice.tile)[:2]
         is_big = prod(tiles) > self._target.compute_units // 2 and min(tiles) > 1
         chosen: dict[str, Any] = {
             "tile": choice.tile,
@@ -207,9 +203,6 @@ class Chooser:
         spans = (trips_spanned(schedule, name) for name in ("scale_a", "scale_b"))
         return evolve(schedule, unroll=given.unroll or lcm(choice.stages, *spans))
 
-    def _tile_counts(self, tile: Tile) -> list[int]:
-        return [max(-(-size // side), 1) for size, side in zip(self._problem, tile, strict=True)]
-
 
 def _least_tile(sources: Sequence[tuple[Source, Instruction]]) -> Tile:
     """What every tile must be a multiple of."""
@@ -220,7 +213,3 @@ def _least_tile(sources: Sequence[tuple[Source, Instruction]]) -> Tile:
         rows[source.side] = lcm(rows[source.side], instruction.m, unit[0])
         depth = lcm(depth, instruction.k, unit[1] * source.block, 8 if user.bits < 8 else 1)
     return rows[0], rows[1], depth
-
-
-def _size(size: Expr, default: int) -> int:
-    return int(size.value) if isinstance(size, Literal) else default
