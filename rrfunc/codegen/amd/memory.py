@@ -1,5 +1,7 @@
 """Accesses through buffer descriptors, and LDS reads that transpose."""
 
+from attrs import evolve
+
 from rrfunc.codegen.builder import Value, integer
 from rrfunc.codegen.function import Function, emit_operation
 from rrfunc.codegen.memory import (
@@ -23,6 +25,8 @@ from rrfunc.targets import Amd
 
 _DESCRIPTOR_FLAGS = {"gfx1201": 0x31027000, "gfx1250": 0}
 _CDNA_FLAGS = 0x27000
+_HAZARDOUS_STORE_BITS = 64
+"""A wider store needs a wait state before its data is overwritten, which LLVM 22 adds only if `soffset` is 0."""
 
 
 def _operands(function: Function, access: ops.GlobalAccess, user: User, extra: Expr = ZERO) -> list[Value]:
@@ -86,6 +90,9 @@ def _store(store: ops.StoreGlobal, target: Amd, statement: Statement, function: 
     user = function.graph.coordinates.node(statement.links["USER"], User)
     _check_width(store, user.bits, statement)
     value = stored_value(function, store, statement.links["TILE"], user.bits)
+    if len(store.slots) * user.bits > _HAZARDOUS_STORE_BITS and not user.large:
+        address = address_of(store)
+        store = evolve(store, address=evolve(address, lane=address.lane + address.uniform, uniform=ZERO))
     return function.builder.call_void("llvm.amdgcn.raw.ptr.buffer.store", value, *_with_constant(function, store, user))
 
 
