@@ -29,7 +29,8 @@ class Parameter:
     and outputs never are. With a `layout`, `sizes` are still the matrix's own and K is axis `k_axis`, while
     `strides` are the stored array's (line, column).
 
-    The launch makes an output that it is not given, and all scratch, with the sizes `shape`.
+    The launch makes an output that it is not given, and all scratch, with the sizes `shape`. A `zeroed_scratch` holds
+    zeros when the kernel starts. If it is `left_zeroed` it does when the kernel ends too, so it is cleared only once.
 
     An output may be the very same array as an `elementwise` input: one whose every element is read only for the
     results at that element's own index, before any of them is stored.
@@ -52,6 +53,7 @@ class Parameter:
     k_axis: int | None = None
     elementwise: bool = False
     block: int | None = None
+    left_zeroed: bool = False
 
 
 @frozen

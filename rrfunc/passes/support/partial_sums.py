@@ -66,7 +66,7 @@ class PartialSums:
         self._sums = scratch(
             "partial_sums", self._tile.dtype, 2 * self._workers * graph.workgroup_size * self._tile.slots
         )
-        self._arrivals = evolve(scratch("arrivals", u32, self._workers), role="zeroed_scratch")
+        self._arrivals = evolve(scratch("arrivals", u32, self._workers), role="zeroed_scratch", left_zeroed=True)
         self.parameters = self._sums, self._arrivals
 
     def combined(self, worker: Expr, epilogue: Program) -> list[Statement]:
@@ -93,9 +93,12 @@ class PartialSums:
         return LessThan(ONE, self._parts)
 
     def _count_in(self, ticket: int) -> list[Statement]:
-        """One lane counts for the workgroup, and tells the others through LDS how many came before."""
+        """One lane counts for the workgroup, and tells the others through LDS how many came before.
+
+        The last to arrive takes the whole count back, so that the next launch needs no clearing.
+        """
         editor = self._editor
-        one, before, told = (editor.add(ThreadTile(u32, 1)) for _ in range(3))
+        step, before, told = (editor.add(ThreadTile(u32, 1)) for _ in range(3))
         user, lds, counter = (
             editor.add(scratch_user(self._arrivals)),
             editor.add(LDS(u32, 16)),
@@ -108,12 +111,19 @@ class PartialSums:
         reverse.strided(lds, (element, 32))
         leads = editor.coordinate(self._workitem) < 1
         add = AtomicAdd((0,), at=((editor.coordinate(counter), self._first),), mask=leads, masked=True, buffered=False)
+        links, arrived = {"USER": user, "TILE": step, "ELEMENT": element}, variable(editor, self._workers)
+        take_back = statement(
+            ConditionalOp(Equal(editor.coordinate(arrived) + 1, self._parts)),
+            statement(Assign(Convert(ZERO - self._parts, u32)), DEST=step),
+            statement(add, DEST=before, **links),
+        )
         return [
-            statement(Assign(literal(1, u32)), DEST=one),
-            statement(add, USER=user, TILE=one, DEST=before, ELEMENT=element),
+            statement(Assign(literal(1, u32)), DEST=step),
+            statement(add, DEST=before, **links),
             statement(StoreLDSTile((0,), mask=leads), LDS=lds, TILE=before, ELEMENT=element),
             statement(LoadLDSTile((0,)), LDS=lds, TILE=told, ELEMENT=element),
             statement(Assign(DataFlowTag(told, u32)), DEST=ticket),
+            *set_coordinates([(arrived, Convert(DataFlowTag(ticket, u32), i64))], [take_back]),
         ]
 
     def _access(self, kind: type[GlobalAccess], direction: Direction, tile: int, worker: Expr) -> Statement:
