@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.errors import FormatError, LimitError
-from rrfunc.runtime.files import write_atomically
+from rrfunc.files import write_atomically
 from rrfunc.runtime.manifests import manifest_from_json, manifest_to_json
 
 MEMBER_LIMITS = {"manifest.json": 1 << 22, "kernel.ll": 1 << 26, "kernel.co": 1 << 26, "kernel.s": 1 << 26}

@@ -12,7 +12,7 @@ import llvmlite
 
 import rrfunc
 from rrfunc.errors import ArgumentError
-from rrfunc.runtime.files import write_atomically
+from rrfunc.files import write_atomically
 
 DEFAULT_BYTES = 512 << 20
 _SHARDS = 16

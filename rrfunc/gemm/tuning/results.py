@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import attrs
 
 from rrfunc.errors import Error, FormatError
+from rrfunc.files import write_atomically
 from rrfunc.frontend import Command, translate
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.runtime.cache import cache_folder
-from rrfunc.runtime.files import write_atomically
 from rrfunc.runtime.variants import bucket
 
 if TYPE_CHECKING:
