@@ -7,6 +7,7 @@ import numpy as np
 
 from rrfunc.binding.allocation import aligned_bytes, fitting_strides
 from rrfunc.errors import ArgumentError
+from rrfunc.frontend.python_numbers import PYTHON_TYPES
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import DataType, bool_, e8m0, u8
@@ -21,13 +22,23 @@ def any_view(value: Any) -> View:
     return value.view() if isinstance(value, Stored) else view_of(value)
 
 
-def accept_scalar(value: Any, dtype: DataType) -> Array:
-    """A number as an array of rank 0. Floats round to the type, and integers must fit it."""
+def _as_number(value: Any) -> Any:
     if not isinstance(value, NUMBERS):
         if not hasattr(value, "__dlpack__") or view_of(value).geometry.shape or view_of(value).device != HOST:
             raise ArgumentError(f"it must be a number, not a {type(value).__name__}")
         value = to_numpy(value)[()]
-    number = value.item() if isinstance(value, np.generic) else value
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def accept_python_number(value: Any, dtype: DataType) -> Any:
+    """As the `int`, `float` or `bool` that a weak scalar of this type stands for. An `int` may be of any size."""
+    number = _as_number(value)
+    return number if type(number) is PYTHON_TYPES.get(dtype) else accept_scalar(number, dtype).item()
+
+
+def accept_scalar(value: Any, dtype: DataType) -> Array:
+    """A number as an array of rank 0. Floats round to the type, and integers must fit it."""
+    number = _as_number(value)
     try:
         if dtype.is_float and isinstance(number, int | float):
             with np.errstate(over="ignore"):

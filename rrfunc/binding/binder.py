@@ -1,15 +1,17 @@
 """A whole call against a whole signature."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from rrfunc.binding.allocation import numpy_array, torch_allocator
-from rrfunc.binding.arguments import accept_array, accept_scalar
+from rrfunc.binding.arguments import accept_array, accept_python_number, accept_scalar
+from rrfunc.binding.derived import derive
 from rrfunc.binding.overlap import is_same_array, share_memory
 from rrfunc.binding.shapes import ShapeRules, Shapes
 from rrfunc.errors import ArgumentError
-from rrfunc.ir.signature import Assumption, Parameter
+from rrfunc.ir.signature import Assumption, Parameter, read_by_formulas
 from rrfunc.numerics.views import HOST, Array, View, is_torch, view_of
 
 SHAPES_KEPT = 256
@@ -27,6 +29,8 @@ class Binding(NamedTuple):
     outputs: tuple[Any, ...]
     is_empty: bool
     """Whether there is nothing to compute."""
+    numbers: Mapping[int, Any] = MappingProxyType({})
+    """The arguments that only formulas read, by position."""
 
     @property
     def values(self) -> dict[str, int]:
@@ -49,6 +53,8 @@ class Binder:
         self.pointers = [each for each in parameters if not each.by_value]
         self._inputs = [each for each in parameters if each.role == "input"]
         self.outputs = sorted((each for each in parameters if each.role == "output"), key=lambda each: each.position)
+        self.derived = [each for each in parameters if each.role == "derived"]
+        self._on_host = {each.name for each in read_by_formulas(parameters)}
         self._arity = max((each.position + 1 for each in self._inputs), default=0)
         self.solve = lru_cache(SHAPES_KEPT)(ShapeRules(self.pointers, assumptions).solve)
 
@@ -67,9 +73,14 @@ class Binder:
         supplied += [(each, outputs[each.name]) for each in self.outputs if outputs[each.name] is not None]
         views: dict[str, View] = {}
         scalars: dict[str, Array] = {}
-        for parameter, value in supplied:
+        numbers: dict[int, Any] = {}
+        for parameter, value in supplied + [(each, None) for each in self.derived]:
             try:
-                if parameter.by_value:
+                if parameter.name in self._on_host:
+                    numbers[parameter.position] = accept_python_number(value, parameter.dtype)
+                elif parameter.formula:
+                    scalars[parameter.name] = accept_scalar(derive(parameter, numbers), parameter.dtype)
+                elif parameter.by_value:
                     scalars[parameter.name] = accept_scalar(value, parameter.dtype)
                 else:
                     views[parameter.name] = accept_array(value, parameter)
@@ -79,7 +90,7 @@ class Binder:
         shapes = self.solve(tuple(views[each.name].geometry if each.name in views else None for each in self.pointers))
         _check_memory([(each, views[each.name]) for each in self.pointers if each.name in views])
         is_empty = any(0 in shapes.geometries[each.name].shape for each in self.outputs)
-        return Binding(shapes, views, scalars, tuple(outputs.values()), is_empty)
+        return Binding(shapes, views, scalars, tuple(outputs.values()), is_empty, numbers)
 
     def complete(self, binding: Binding) -> Binding:
         """Allocate on the host what a checked call lacks. Outputs are tensors if its first array is one."""

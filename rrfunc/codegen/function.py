@@ -16,6 +16,7 @@ from rrfunc.ir.dimensions import LDS, FreeAxis, ThreadTile
 from rrfunc.ir.expressions import TRUE, Argument, AtLaunch, Coordinate, DataFlowTag, Expr
 from rrfunc.ir.graph import KernelGraph, Program
 from rrfunc.ir.ranges import value_range
+from rrfunc.ir.signature import read_by_formulas
 from rrfunc.numerics.dtypes import DataType, i32, i64, u32, u64
 from rrfunc.targets import Target
 
@@ -62,11 +63,12 @@ class Function:
         self.arguments: dict[str | Expr, tuple[KernelArgument, Value]] = {}
         buffers = [node for node in graph.coordinates.nodes.values() if isinstance(node, LDS)]
         self.lds_bytes = max((n.offset + n.size * n.buffers for n in buffers if n.offset is not None), default=0)
+        on_host = read_by_formulas(graph.parameters)
         for parameter in graph.parameters:
-            if parameter.by_value:
-                self._declare(parameter.name, parameter.dtype, element_type(parameter.dtype))
-            else:
+            if not parameter.by_value:
                 self._declare(parameter.name, u64, GLOBAL_POINTER)
+            elif parameter not in on_host:
+                self._declare(parameter.name, parameter.dtype, element_type(parameter.dtype))
 
     def _declare(self, source: str | Expr, dtype: DataType, llvm_type: str) -> Value:
         size, offset = max(dtype.bits // 8, 1), 0

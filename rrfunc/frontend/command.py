@@ -65,6 +65,8 @@ class Command:
     def with_outputs(self, tensors: Sequence[Tensor]) -> "Command":
         """The same computation, with other assumptions of the arrays that it writes."""
         outputs = self.outputs
+        if not isinstance(tensors, Sequence) or not all(isinstance(each, Tensor) for each in tensors):
+            raise CommandError(f"with_outputs takes a list with a Tensor for each output, not {tensors!r}")
         if len(tensors) != len(outputs):
             raise CommandError(
                 f"the command has {len(outputs)} outputs, so it needs as many Tensors, not {len(tensors)}"

@@ -27,18 +27,18 @@ class Growing(Generic[Node]):
         self.edges: dict[int, edges.Edge] = {}
 
     @property
-    def _next_tag(self) -> int:
+    def next_tag(self) -> int:
         return len(self.nodes) + len(self.edges) + 1
 
     def add(self, node: Node) -> int:
-        self.nodes[tag := self._next_tag] = node
+        self.nodes[tag := self.next_tag] = node
         return tag
 
     def connect(self, kind: type[edges.Edge], sources: Iterable[int], destinations: Iterable[int]) -> None:
-        self.edges[self._next_tag] = kind(tuple(sources), tuple(destinations))
+        self.edges[self.next_tag] = kind(tuple(sources), tuple(destinations))
 
     def freeze(self) -> Hypergraph[Node]:
-        return Hypergraph(pmap(self.nodes), pmap(self.edges), self._next_tag)
+        return Hypergraph(pmap(self.nodes), pmap(self.edges), self.next_tag)
 
 
 class Size(NamedTuple):

@@ -79,6 +79,8 @@ def _comparing(kind: type[e.Comparison]) -> Function:
         dtype = common_type((lhs, rhs))
         if lhs.dtype.is_float or rhs.dtype.is_float or _all_fit((lhs, rhs), dtype):
             return kind(lhs.to(dtype), rhs.to(dtype))
+        if lhs.huge or rhs.huge:  # It is beyond every value of the other side.
+            return kind(*[literal((each.huge > 0) - (each.huge < 0)) for each in (lhs, rhs)])
         if {lhs.dtype.kind, rhs.dtype.kind} != {"signed", "unsigned"} or u64 not in (lhs.dtype, rhs.dtype):
             dtype = promote(lhs.dtype, rhs.dtype)
             return kind(lhs.to(dtype), rhs.to(dtype))
@@ -92,8 +94,7 @@ def _comparing(kind: type[e.Comparison]) -> Function:
 
 def _all_fit(integers: Sequence[Operand], dtype: DataType) -> bool:
     return not dtype.is_float and all(
-        fits(each.expr.value, dtype) if isinstance(each.expr, e.Literal) else promote(each.dtype, dtype) is dtype
-        for each in integers
+        promote(each.dtype, dtype) is dtype if each.number is None else fits(each.number, dtype) for each in integers
     )
 
 
@@ -104,7 +105,7 @@ def _where(condition: Operand, lhs: Operand, rhs: Operand) -> Expr:
 
 def _power(base: Operand, exponent: Operand) -> Expr:
     x = base.to(_numeric(common_type((base, exponent))))
-    value = exponent.expr.value if isinstance(exponent.expr, e.Literal) else None
+    value = exponent.number
     if value == 0.5:
         return e.SquareRoot(x)
     if value is None or value not in range(-POWER_LIMIT * x.dtype.is_float, POWER_LIMIT + 1):
@@ -136,7 +137,7 @@ def _relu(x: Expr) -> Expr:
 def _view(dtype: DataType, x: Operand) -> Expr:
     if max(dtype.bits, 8) != max(x.dtype.bits, 8):
         raise CommandError(f"{x.dtype} and {dtype} differ in size; use .astype to convert the value")
-    return e.Reinterpret(x.expr, dtype)
+    return e.Reinterpret(x.to(x.dtype), dtype)
 
 
 def _stochastic_round(dtype: DataType, x: Operand, random: Operand) -> Expr:

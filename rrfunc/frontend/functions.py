@@ -6,7 +6,7 @@ from rrfunc.errors import CommandError
 from rrfunc.frontend import operations as ops
 from rrfunc.frontend.elements import apply
 from rrfunc.frontend.promotion import Operand, constant
-from rrfunc.frontend.random import first_value
+from rrfunc.frontend.random import SEEDS, first_value
 from rrfunc.frontend.traced import Traced, recording_of
 from rrfunc.ir.expressions import DataFlowTag, Expr
 from rrfunc.numerics.dtypes import as_dtype, i64
@@ -62,82 +62,83 @@ class _Host:
         return result.item() if weak else result[()]
 
 
-def _call(function: str, *operands: Any, dtype: object = None) -> Any:
+def apply_element_function(function: str, *operands: Any, dtype: object = None) -> Any:
     for each in operands:
         if isinstance(each, Traced):
             return each.execute(function, operands, dtype)
     host = _Host()
-    return host.evaluate(*apply(function, tuple(map(host.operand, operands)), dtype and as_dtype(dtype)))
+    result = apply(function, tuple(map(host.operand, operands)), dtype and as_dtype(dtype))
+    return host.evaluate(result.expr, result.weak)
 
 
 def abs(x: Any) -> Any:
-    return _call("absolute", x)
+    return apply_element_function("absolute", x)
 
 
 def sqrt(x: Any) -> Any:
-    return _call("sqrt", x)
+    return apply_element_function("sqrt", x)
 
 
 def exp(x: Any) -> Any:
-    return _call("exp", x)
+    return apply_element_function("exp", x)
 
 
 def exp2(x: Any) -> Any:
-    return _call("exp2", x)
+    return apply_element_function("exp2", x)
 
 
 def log(x: Any) -> Any:
-    return _call("log", x)
+    return apply_element_function("log", x)
 
 
 def tanh(x: Any) -> Any:
-    return _call("tanh", x)
+    return apply_element_function("tanh", x)
 
 
 def sigmoid(x: Any) -> Any:
-    return _call("sigmoid", x)
+    return apply_element_function("sigmoid", x)
 
 
 def relu(x: Any) -> Any:
-    return _call("relu", x)
+    return apply_element_function("relu", x)
 
 
 def silu(x: Any) -> Any:
     """x * sigmoid(x)."""
-    return _call("silu", x)
+    return apply_element_function("silu", x)
 
 
 def gelu(x: Any, approximate: bool | str = False) -> Any:
     """x times the normal distribution function of x; or, if `approximate` is True or "tanh", the tanh form."""
     if approximate not in (False, True, "none", "tanh"):
         raise CommandError(f"approximate must be False, True, 'none' or 'tanh', not {approximate!r}")
-    return _call("gelu_tanh" if approximate in (True, "tanh") else "gelu", x)
+    return apply_element_function("gelu_tanh" if approximate in (True, "tanh") else "gelu", x)
 
 
 def isnan(x: Any) -> Any:
-    return _call("isnan", x)
+    return apply_element_function("isnan", x)
 
 
 def logical_not(x: Any) -> Any:
-    return _call("logical_not", x)
+    return apply_element_function("logical_not", x)
 
 
 def logical_and(x: Any, y: Any) -> Any:
-    return _call("logical_and", x, y)
+    return apply_element_function("logical_and", x, y)
 
 
 def logical_or(x: Any, y: Any) -> Any:
-    return _call("logical_or", x, y)
+    return apply_element_function("logical_or", x, y)
 
 
 def minimum(x: Any, y: Any) -> Any:
     """NaN if either is."""
-    return _call("minimum", x, y)
+    return apply_element_function("minimum", x, y)
 
 
 def maximum(x: Any, y: Any) -> Any:
     """NaN if either is."""
-    return _call("maximum", x, y)
+    return apply_element_function("maximum", x, y)
 
 
 def clip(x: Any, low: Any, high: Any) -> Any:
@@ -147,12 +148,12 @@ def clip(x: Any, low: Any, high: Any) -> Any:
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
-    return _call("where", condition, x, y)
+    return apply_element_function("where", condition, x, y)
 
 
 def fma(x: Any, y: Any, addend: Any) -> Any:
     """x * y + addend, rounded once."""
-    return _call("fma", x, y, addend)
+    return apply_element_function("fma", x, y, addend)
 
 
 def block_scale(data: Traced, scale: Any, axis: int | None = None, block: int = 32) -> Traced:
@@ -169,7 +170,7 @@ def _generate(mode: Any, seed: Any, like: Any) -> Any:
     import numpy as np
 
     host = _Host()
-    start = host.operand(seed)
+    start = host.operand(np.uint64(seed % SEEDS) if type(seed) is int else seed)
     if not start.dtype.is_integer or np.ndim(seed):
         raise CommandError(f"a seed must be one integer, not {seed!r}")
     shape = np.shape(like)
@@ -189,11 +190,11 @@ def random_state(seed: Any, per_thread: Any = None) -> Any:
 
 def random_number(state: Any) -> Any:
     """The next u32 of rocRoller's generator, which is also its next state. It is weak: prefer `random_bits`."""
-    return _call("random_number", state)
+    return apply_element_function("random_number", state)
 
 
 def stochastic_round(x: Any, dtype: object, seed: Any = None, *, bits: Any = None) -> Any:
     """Round to an 8-bit float so that the mean is `x`, by `random_bits(seed, x)` or else by the given u32 `bits`."""
     if (seed is None) == (bits is None):
         raise CommandError("stochastic_round needs either a seed or random bits")
-    return _call("stochastic_round", x, random_bits(seed, x) if bits is None else bits, dtype=dtype)
+    return apply_element_function("stochastic_round", x, random_bits(seed, x) if bits is None else bits, dtype=dtype)

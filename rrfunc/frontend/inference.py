@@ -10,10 +10,11 @@ from rrfunc.dispatch import Visitor
 from rrfunc.errors import CommandError
 from rrfunc.frontend import operations as ops
 from rrfunc.frontend.elements import apply
-from rrfunc.frontend.promotion import Operand, constant
+from rrfunc.frontend.promotion import Operand, constant, promote
+from rrfunc.frontend.python_numbers import OPERATORS, result_type
 from rrfunc.frontend.specs import BLOCK_LIMIT, RANK_LIMIT, Scalar, ScaledTensor, Tensor, as_axis, whole_number
-from rrfunc.ir.expressions import DataFlowTag, Literal
-from rrfunc.numerics.dtypes import DataType, bool_, f32, f64, i32, i64, u32
+from rrfunc.ir.expressions import DataFlowTag
+from rrfunc.numerics.dtypes import DataType, bool_, f32, f64, i32, u32
 
 
 class Extent(NamedTuple):
@@ -34,7 +35,7 @@ class ValueType(NamedTuple):
     dtype: DataType = bool_
     shape: Shape = ()
     weak: bool = False
-    literal: Literal | None = None
+    constant: Operand | None = None
     scaled_axis: int | None = None
     element: DataType | None = None
     """The type of a scaled value's stored elements."""
@@ -104,8 +105,8 @@ def _scaled_tensor(spec: ScaledTensor, *_: object) -> ValueType:
 
 @infer.register(ops.Literal)
 def _literal(operation: ops.Literal, *_: object) -> ValueType:
-    expr, weak = constant(operation.value, operation.dtype)
-    return ValueType("computed", expr.dtype, weak=weak, literal=expr if isinstance(expr, Literal) else None)
+    operand = constant(operation.value, operation.dtype)
+    return ValueType("computed", operand.dtype, weak=operand.weak, constant=operand)
 
 
 @infer.register(ops.Load)
@@ -148,8 +149,12 @@ def _view(view: ops.View, types: Types, _: object) -> ValueType:
 @infer.register(ops.Execute)
 def _execute(execute: ops.Execute, types: Types, _: object) -> ValueType:
     inputs = [_value(tag, types) for tag in execute.operands]
-    operands = tuple(Operand(each.literal or DataFlowTag(i, each.dtype), each.weak) for i, each in enumerate(inputs))
-    result = apply(execute.function, operands, execute.dtype)
+    operands = tuple(each.constant or Operand(DataFlowTag(i, each.dtype), each.weak) for i, each in enumerate(inputs))
+    if operands and all(each.weak for each in operands) and execute.function in OPERATORS and not execute.dtype:
+        dtype = result_type(execute.function, [each.dtype for each in operands], (operands[-1].number or 0) < 0)
+        result = Operand(DataFlowTag(0, dtype), weak=True)
+    else:
+        result = apply(execute.function, operands, execute.dtype)
     shape: Shape = ()
     for each in inputs:
         shape = _broadcast(shape, each.shape)
@@ -166,7 +171,8 @@ def _product(product: ops.Product, types: Types, _: object) -> ValueType:
     columns = rhs.shape[-1:] if len(rhs.shape) > 1 else ()
     shape = _broadcast(lhs.shape[:-2], rhs.shape[:-2]) + lhs.shape[-2:-1] + columns
     dtype = product.accumulator or _accumulator(lhs.dtype, rhs.dtype)
-    if dtype is bool_ or (not dtype.is_float and (lhs.dtype.is_float or rhs.dtype.is_float)):
+    has_floats = lhs.dtype.is_float or rhs.dtype.is_float
+    if (has_floats and not dtype.is_float) or (dtype is bool_ and not lhs.dtype is rhs.dtype is bool_):
         raise CommandError(f"cannot sum products of {lhs.dtype} and {rhs.dtype} in {dtype}; use a float or convert")
     return ValueType("computed", dtype, shape, has_product=True)
 
@@ -184,12 +190,11 @@ def _depth(operand: ValueType, side: str, axis: int) -> Extent:
     return operand.shape[axis]
 
 
-def _accumulator(*operands: DataType) -> DataType:
-    if any(each.is_float for each in operands):
-        return f64 if f64 in operands else f32
-    if all(each is bool_ for each in operands):
-        return bool_
-    return i64 if any(each.bits == 64 or each is u32 for each in operands) else i32
+def _accumulator(lhs: DataType, rhs: DataType) -> DataType:
+    if lhs.is_float or rhs.is_float:
+        return f64 if f64 in (lhs, rhs) else f32
+    common = promote(lhs, rhs)
+    return i32 if common.is_integer and common.bits < 32 else common
 
 
 @infer.register(ops.BlockScale)
@@ -213,10 +218,9 @@ def _block_scaled(data: ValueType, scales: ValueType, axis: int, block: int) -> 
     if len(data.shape) != len(scales.shape):
         raise CommandError(complaint)
     for position, (extent, count) in enumerate(zip(data.shape, scales.shape, strict=True)):
-        if position == axis:
-            _equal(Extent(None if extent.size is None else -(-extent.size // block)), count, complaint)
-        elif count.size != 1:
-            _equal(extent, count, complaint)
+        if count.size != 1:
+            blocks = Extent(None if extent.size is None else -(-extent.size // block))
+            _equal(blocks if position == axis else extent, count, complaint)
     return _scaled(data, scales, axis)
 
 

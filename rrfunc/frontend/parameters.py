@@ -64,6 +64,7 @@ def _tensor(
         if stride is not None and stride != 1 and stride % multiple and (size != 1 or tensor.layout):
             raise CommandError(f"the stride {stride} of {label} is no whole multiple of its {tensor.align}-byte align")
     low, high = tensor.stride_range
+    low = low if tensor.min_stride is None else tensor.min_stride + -tensor.min_stride % multiple
     sizes: list[Expr] = [
         Argument(f"{name}_size_{axis}", 0, tensor.size_limit, tensor.multiples[axis]) if size is None else literal(size)
         for axis, size in enumerate(tensor.sizes)

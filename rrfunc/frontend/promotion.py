@@ -2,31 +2,46 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rrfunc.errors import CommandError
-from rrfunc.ir.expressions import Convert, Expr, Literal, literal
-from rrfunc.numerics.dtypes import DataType, bool_, f16, f32, f64, i16, i32, i64, u64
+from rrfunc.frontend.python_numbers import INTEGER_BITS
+from rrfunc.ir.expressions import Convert, DataFlowTag, Expr, Literal, literal
+from rrfunc.numerics.dtypes import DataType, bool_, f16, f32, f64, i16, i32, i64
 
 _KIND_ORDER = {"bool": 0, "unsigned": 1, "signed": 1, "float": 2}
 
 
 class Operand(NamedTuple):
-    """A `weak` operand is a Python number, and takes the type of the others if it is of their kind."""
+    """A `weak` operand is a Python number, and takes the type of the others if it is of their kind.
+
+    If it is an integer constant that i64 cannot hold, `huge` is its value and `expr` the nearest i64.
+    """
 
     expr: Expr
     weak: bool = False
+    huge: int = 0
 
     @property
     def dtype(self) -> DataType:
         return self.expr.dtype
 
+    @property
+    def number(self) -> Any:
+        """Its value if it is a constant, or else None."""
+        return self.huge or self.expr.value if isinstance(self.expr, Literal) else None
+
     def to(self, dtype: DataType) -> Expr:
-        if self.dtype is dtype:
+        if self.dtype is dtype and not self.huge:
             return self.expr
-        if self.weak and isinstance(self.expr, Literal) and (dtype.is_float or not self.dtype.is_float):
-            return constant(self.expr.value, dtype).expr
-        return Convert(self.expr, dtype)
+        if not self.weak or (self.dtype.is_float and dtype.is_integer):
+            return Convert(self.expr, dtype)
+        # The host converts a Python number, so a stand-in for one is simply read in the other type.
+        return (
+            DataFlowTag(self.expr.tag, dtype)
+            if isinstance(self.expr, DataFlowTag)
+            else constant(self.number, dtype).expr
+        )
 
 
 def fits(value: int, dtype: DataType) -> bool:
@@ -36,12 +51,13 @@ def fits(value: int, dtype: DataType) -> bool:
 def constant(value: float, dtype: DataType | None = None) -> Operand:
     if not isinstance(value, int | float):
         raise CommandError(f"a constant must be a Python bool, int or float, not {value!r}")
-    if isinstance(value, int) and value.bit_length() > 1023:
+    if isinstance(value, int) and value.bit_length() > INTEGER_BITS:
         raise CommandError(f"an integer of {value.bit_length()} bits is too large for any type")
     if dtype is None:
-        if isinstance(value, bool | float) or not -(1 << 63) <= value < 1 << 64:
+        if isinstance(value, bool | float):
             return Operand(literal(value, bool_ if isinstance(value, bool) else f64), weak=True)
-        return Operand(constant(value, i64 if value < 1 << 63 else u64).expr, weak=True)
+        nearest = min(max(value, -1 << 63), (1 << 63) - 1)
+        return Operand(literal(nearest), weak=True, huge=0 if nearest == value else value)
     if dtype.is_integer and not (isinstance(value, int) and fits(value, dtype)):
         raise CommandError(f"{value} does not fit in {dtype}; use a float or a wider type")
     return Operand(literal(value, dtype))

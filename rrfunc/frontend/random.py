@@ -4,6 +4,8 @@ from rrfunc.frontend.promotion import Operand
 from rrfunc.ir.expressions import Convert, Expr, literal
 from rrfunc.numerics.dtypes import u32, u64
 
+SEEDS = 1 << 64
+"""A Python integer counts modulo this."""
 _PHILOX_MULTIPLIER = 0xD256D193
 _PHILOX_KEY_STEP = 0x9E3779B9
 _PHILOX_ROUNDS = 10

@@ -48,6 +48,7 @@ class Tensor:
     Strides count elements; if they are left out, the last is 1. `align` bytes divide the pointer and each stride
     that is not 1, and `multiples` divide the sizes. A `large` tensor may pass 2 GiB and have negative strides.
     With a `layout`, the last two strides are the stored array's, and the layout's K runs along `k_axis`.
+    No stride that is given at launch is under `min_stride`.
     """
 
     dtype: DataType
@@ -60,6 +61,7 @@ class Tensor:
     layout: Layout | None
     k_axis: int | None
     label: str | None
+    min_stride: int | None
 
     def __init__(
         self,
@@ -73,6 +75,7 @@ class Tensor:
         layout: Layout | None = None,
         k_axis: int | None = None,
         label: str | None = None,
+        min_stride: int | None = None,
     ) -> None:
         dtype, rank = as_dtype(dtype), whole_number(rank, "a tensor's rank", 0, RANK_LIMIT)
         if strides is None and rank:
@@ -89,6 +92,7 @@ class Tensor:
             layout,
             None if k_axis is None else as_axis(k_axis, rank, "k_axis"),
             label,
+            None if min_stride is None else whole_number(min_stride, "min_stride", 0, 1 << 16),
         )
 
     def __attrs_post_init__(self) -> None:

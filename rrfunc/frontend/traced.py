@@ -1,13 +1,17 @@
 """The values that a traced function computes with. Each operation on one is recorded."""
 
+import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 from rrfunc.errors import CommandError
 from rrfunc.frontend import operations as ops
 from rrfunc.frontend.command import Command
 from rrfunc.frontend.elements import FUNCTIONS
 from rrfunc.frontend.inference import ValueType, describe
+from rrfunc.frontend.python_numbers import PYTHON_TYPES, WEAK_TYPES
+from rrfunc.frontend.sizes import LaunchSize
 from rrfunc.frontend.specs import as_axis
 from rrfunc.numerics.dtypes import DataType, as_dtype
 
@@ -17,6 +21,7 @@ class Recording:
 
     def __init__(self, name: str) -> None:
         self.command = Command(name=name)
+        self.arguments: list[Traced] = []
         self._constants: dict[ops.Literal, Traced] = {}
 
     def add(self, operation: ops.Operation) -> "Traced":
@@ -38,8 +43,11 @@ class Recording:
 def as_literal(value: Any) -> ops.Literal:
     if getattr(value, "shape", None) == () and hasattr(value, "dtype"):
         return ops.Literal(value.item(), value.dtype)
-    if isinstance(value, int | float):
-        return ops.Literal(value)
+    if isinstance(value, LaunchSize):
+        value.refuse()
+    for kind, dtype in WEAK_TYPES.items():
+        if isinstance(value, kind):  # To NumPy a subclass, such as an IntEnum, has a type of its own.
+            return ops.Literal(kind(value), None if type(value) is kind else dtype)
     if hasattr(value, "shape"):
         raise CommandError(f"the function captured an array of shape {tuple(value.shape)}; pass it as an argument")
     raise CommandError(f"a kernel computes with its arguments and with numbers, not with {type(value).__name__}")
@@ -56,6 +64,14 @@ def _operator(function: str, reflected: bool = False) -> Callable[..., "Traced"]
     return method
 
 
+def _in_place(operator: Callable[["Traced", Any], "Traced"]) -> Callable[["Traced", object], "Traced"]:
+    def method(self: "Traced", other: object) -> "Traced":
+        result = operator(self, other)
+        return self.overwrite(result) if self.ndim else result
+
+    return method
+
+
 def _refusal(what: str, advice: str) -> Callable[..., NoReturn]:
     def method(*_: object, **__: object) -> NoReturn:
         raise CommandError(f"a traced value cannot {what}, since its elements exist only on the device; {advice}")
@@ -63,17 +79,62 @@ def _refusal(what: str, advice: str) -> Callable[..., NoReturn]:
     return method
 
 
+class _Alias(NamedTuple):
+    """How a view is made from the tag of its `base`, and which tag that was."""
+
+    base: "Traced"
+    base_tag: int
+    make: Callable[[int], ops.Operation]
+
+
 class Traced:
     """Stands for an array or a scalar while a function is traced. It behaves as NumPy's arrays do."""
 
-    __slots__ = ("recording", "tag")
+    __slots__ = ("_alias", "_tag", "recording")
 
-    def __init__(self, recording: Recording, tag: int) -> None:
-        self.recording, self.tag = recording, tag
+    def __init__(self, recording: Recording, tag: int, alias: _Alias | None = None) -> None:
+        self.recording, self._tag, self._alias = recording, tag, alias
+
+    @property
+    def tag(self) -> int:
+        """Of its present value. A view follows what is written to its base."""
+        if self._alias and self._alias.base.tag != self._alias.base_tag:
+            fresh = self._alias.base._view(self._alias.make)
+            self._tag, self._alias = fresh._tag, fresh._alias
+        return self._tag
+
+    def _view(self, make: Callable[[int], ops.Operation]) -> "Traced":
+        tag = self.tag
+        return Traced(self.recording, self.recording.add(make(tag)).tag, _Alias(self, tag, make))
+
+    def overwrite(self, result: "Traced") -> "Traced":
+        """What `+=` and its like do with their result."""
+        import numpy as np
+
+        if self._alias or any(self is each for each in self.recording.arguments):
+            what = "a view" if self._alias else "an argument, since a kernel writes only its outputs"
+            raise CommandError(f"an operator such as += cannot change {what}; write x = x + y, and return it")
+        if [each.size == 1 for each in result.type.shape] != [each.size == 1 for each in self.type.shape]:
+            raise CommandError(f"{result!r} cannot be written in place of {self!r}; write x = x + y")
+        if not np.can_cast(result.type.dtype.numpy, self.type.dtype.numpy, "same_kind"):
+            raise CommandError(f"NumPy does not write {result.type.dtype} in place of {self.type.dtype}; use .astype")
+        self._tag = result.astype(self.type.dtype).tag
+        return self
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What `isinstance` takes it for. Nobody can ask about NumPy's classes before that is loaded."""
+        value = self.recording.command.types[self._tag]
+        if value.weak:
+            return PYTHON_TYPES[value.dtype]
+        if "numpy" not in sys.modules:
+            return Traced
+        return sys.modules["numpy"].ndarray if value.shape else value.dtype.numpy.type
 
     @property
     def type(self) -> ValueType:
-        return self.recording.command.types[self.tag]
+        tag = self.tag  # First, since it may extend the command.
+        return self.recording.command.types[tag]
 
     @property
     def dtype(self) -> DataType:
@@ -84,32 +145,39 @@ class Traced:
         return len(self.type.shape)
 
     @property
-    def shape(self) -> tuple[int | None, ...]:
-        """A size that is given at launch is None."""
-        return tuple(each.size for each in self.type.shape)
+    def shape(self) -> tuple[int | LaunchSize, ...]:
+        return tuple(LaunchSize() if each.size is None else each.size for each in self.type.shape)
 
     def execute(self, function: str, operands: Iterable[object], dtype: object = None) -> "Traced":
         """Record an element function in this value's trace."""
         tags = [self.recording.adopt(each).tag for each in operands]
         return self.recording.add(ops.Execute(function, tags, dtype))
 
-    def astype(self, dtype: object) -> "Traced":
+    def astype(self, dtype: object, *others: object, copy: bool = True, **options: object) -> "Traced":
+        if others or options:
+            raise CommandError("astype of a traced value takes a type and `copy`, and no other option")
         dtype = _as_numpy_would(dtype)
-        return self if dtype is self.dtype and not self.type.weak else self.execute("astype", (self,), dtype)
+        if dtype is not self.type.dtype or self.type.weak:
+            return self.execute("astype", (self,), dtype)
+        return self.copy() if copy else self
+
+    def copy(self) -> "Traced":
+        return Traced(self.recording, self.tag)
 
     def view(self, dtype: object) -> "Traced":
         """The same bits, as a type of the same size."""
-        return self.execute("view", (self,), _as_numpy_would(dtype))
+        return self._view(lambda tag: ops.Execute("view", (tag,), _as_numpy_would(dtype)))
 
     def dequantize(self) -> "Traced":
         """A scaled value's elements times their scales, in f32. Any element-wise use of it means the same."""
         if self.type.origin != "scaled":
             raise CommandError("only a scaled value can be dequantized; convert this one with .astype")
-        return self
+        return self.copy()
 
     def transpose(self, *axes: Any) -> "Traced":
-        order = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable) else axes or reversed(range(self.ndim))
-        return self.recording.add(ops.View(self.tag, [as_axis(axis, self.ndim) for axis in order]))
+        order = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes or None
+        order = reversed(range(self.ndim)) if order is None else order
+        return self._view(partial(ops.View, axes=[as_axis(axis, self.ndim) for axis in order]))
 
     def swapaxes(self, first: int, second: int) -> "Traced":
         swapped = {as_axis(first, self.ndim): second, as_axis(second, self.ndim): first}
@@ -137,10 +205,13 @@ class Traced:
             axes += (
                 [None] if item is None else [next(remaining) for _ in range(self.ndim - whole if item is ... else 1)]
             )
-        return self.recording.add(ops.View(self.tag, (*axes, *remaining)))
+        return self._view(partial(ops.View, axes=(*axes, *remaining)))
 
     def __divmod__(self, other: object) -> tuple["Traced", "Traced"]:
         return self // other, self % other
+
+    def __rdivmod__(self, other: object) -> tuple["Traced", "Traced"]:
+        return divmod(self.recording.adopt(other), self)
 
     def __matmul__(self, other: object) -> "Traced":
         return self.recording.add(ops.Product(self.tag, self.recording.adopt(other).tag))
@@ -152,18 +223,25 @@ class Traced:
         name = ufunc.__name__
         if method != "__call__" or options or name not in (*FUNCTIONS, "matmul"):
             raise CommandError(f"this use of numpy.{name} cannot be traced; call one of {', '.join(FUNCTIONS)} plainly")
-        return self.recording.adopt(operands[0]) @ operands[1] if name == "matmul" else self.execute(name, operands)
+        return self.recording.adopt(operands[0]) @ operands[1] if name == "matmul" else self._as_numpy(name, operands)
 
     def __array_function__(self, function: Any, _: object, operands: tuple[object, ...], options: object) -> "Traced":
         if function.__name__ != "where" or options:
             raise CommandError(f"numpy.{function.__name__} cannot be traced; use rrfunc's functions and operators")
-        return self.execute("where", operands)
+        return self._as_numpy("where", operands)
+
+    def _as_numpy(self, function: str, operands: Iterable[object]) -> "Traced":
+        """Of Python's numbers alone, NumPy's functions give a scalar with a type of its own."""
+        values = [self.recording.adopt(each) for each in operands]
+        if all(each.type.weak for each in values):
+            values = [each.astype(each.type.dtype) for each in values]
+        return self.execute(function, values)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise UntraceableError(f"a traced value has no .{name}; kernels hold element-wise operations and products")
 
     def __repr__(self) -> str:
-        return f"Traced({self.dtype}, shape={describe(self.type.shape)})"
+        return f"Traced({self.type.dtype}, shape={describe(self.type.shape)})"
 
     __neg__, __pos__ = _operator("negative"), _operator("positive")
     __abs__, __invert__ = _operator("absolute"), _operator("invert")
@@ -183,13 +261,19 @@ class Traced:
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
 
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, (__add__, __sub__, __mul__, __truediv__))
+    __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(_in_place, (__floordiv__, __mod__, __pow__, __matmul__))
+    __ilshift__, __irshift__ = map(_in_place, (__lshift__, __rshift__))
+    __iand__, __ior__, __ixor__ = map(_in_place, (__and__, __or__, __xor__))
+
     __bool__ = _refusal("steer if, while, and, or, not, min or max", "use rr.where, &, |, ~, rr.minimum or rr.maximum")
-    __int__ = __float__ = __index__ = __round__ = _refusal(
+    __int__ = __float__ = __index__ = __round__ = __trunc__ = __complex__ = _refusal(
         "become a Python number", "use .astype and rrfunc's functions"
     )
     __array__ = _refusal("become a NumPy array", "use rrfunc's functions and operators")
     __iter__ = __len__ = _refusal("be iterated over or measured", "operate on it as a whole")
-    __setitem__ = _refusal("be assigned to", "make a new value with rr.where")
+    __hash__ = __contains__ = _refusal("be looked up or searched", "compare it with == and use rr.where")
+    __setitem__ = __delitem__ = _refusal("be assigned to", "make a new value with rr.where")
 
 
 class UntraceableError(CommandError, AttributeError):

@@ -23,7 +23,7 @@ def trace(function: Callable[..., Any], *specs: Spec) -> Command:
     """
     labels = argument_labels(function, len(specs))
     recording = Recording(getattr(function, "__name__", "kernel"))
-    arguments = []
+    arguments = recording.arguments
     for label, spec in zip(labels, specs, strict=True):
         if not isinstance(spec, Spec):
             raise CommandError(f"{label} needs a Tensor, Scalar or ScaledTensor, not {type(spec).__name__}")

@@ -1,5 +1,6 @@
 """Turns a `Command` into the first kernel graph."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 from attrs import evolve
@@ -12,27 +13,37 @@ from rrfunc.frontend.command import Command
 from rrfunc.frontend.drafting import Draft, Size, product_of, size_of, sub_dimensions, user_of
 from rrfunc.frontend.elements import apply
 from rrfunc.frontend.parameters import Key, declare_parameters, declared_tag
-from rrfunc.frontend.promotion import Operand
-from rrfunc.frontend.random import first_value
+from rrfunc.frontend.promotion import Operand, constant
+from rrfunc.frontend.random import SEEDS, first_value
 from rrfunc.frontend.specs import Scalar, ScaledTensor
 from rrfunc.frontend.uses import Plan, Use, plan_uses
-from rrfunc.frontend.weak_scalars import narrow_weak_scalars
+from rrfunc.frontend.weak_scalars import WeakScalars
 from rrfunc.ir.dimensions import MacroTile, SubDimension, User
 from rrfunc.ir.edges import DataFlow
 from rrfunc.ir.expressions import ONE, ZERO, DataFlowTag, Expr, Literal, ceil_divide, literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.operations import TensorContraction
 from rrfunc.ir.schedule import Schedule
-from rrfunc.numerics.dtypes import f32, i64
+from rrfunc.numerics.dtypes import bool_, f32, i32, i64, u64
 from rrfunc.targets import Target, as_target
 
 
 class Value(NamedTuple):
-    """A stored value or a literal. Only the operand of a product keeps a `scale` apart."""
+    """A stored value, a literal or a Python number. Only the operand of a product keeps a `scale` apart."""
 
-    expr: Expr
+    operand: Operand
     scale: DataFlowTag | None = None
     block: int = 1
+
+
+class _Draft(Draft):
+    @cached_property
+    def numbers(self) -> WeakScalars:
+        return WeakScalars(self)
+
+    def stored(self, expr: Expr) -> DataFlowTag:
+        expr = self.numbers.loaded(expr)
+        return expr if isinstance(expr, DataFlowTag) else self.assign(expr)
 
 
 _translate = Visitor[Value]("translate")
@@ -48,14 +59,13 @@ def translate(command: Command, target: Target | str, schedule: Schedule | None 
     target, plan = as_target(target), plan_uses(command)
     operations = {use: command.operations[use.tag] for use in plan}
     stores = [use for use in plan if isinstance(operations[use], ops.Store)]
-    draft = Draft(declare_parameters(command), _is_tiled(command, plan), _rank(plan))
+    draft = _Draft(declare_parameters(command), _is_tiled(command, plan), _rank(plan))
     _check_outputs(command, stores)
     values: dict[Use, Value] = {}
     # Stores come last, so that an output may be one of the inputs' arrays.
     for use in sorted(plan, key=lambda use: isinstance(operations[use], ops.Store)):
         values[use] = _translate(operations[use], use, draft, command, *[values[each] for each in plan[use]])
-    weak: list[Key] = [(tag, None) for tag, each in command.inputs.items() if isinstance(each, Scalar) and each.weak]
-    narrow_weak_scalars(draft, weak)
+    draft.numbers.declare()
     return KernelGraph(
         target,
         schedule or Schedule(),
@@ -92,7 +102,7 @@ def _check_outputs(command: Command, stores: list[Use]) -> None:
 
 @_translate.register(ops.Literal)
 def _literal(_: ops.Literal, use: Use, __: Draft, command: Command) -> Value:
-    return Value(command.types[use.tag].literal or ZERO)
+    return Value(command.types[use.tag].constant or Operand(ZERO))
 
 
 @_translate.register((ops.View, ops.SubTileTranspose))
@@ -101,15 +111,17 @@ def _same(_: object, __: Use, ___: Draft, ____: Command, source: Value) -> Value
 
 
 @_translate.register(ops.Load)
-def _load(_: ops.Load, use: Use, draft: Draft, command: Command) -> Value:
+def _load(_: ops.Load, use: Use, draft: _Draft, command: Command) -> Value:
     tag = declared_tag(command, use.tag)
     spec = command.operations[tag]
     if isinstance(spec, ScaledTensor):
         return _block_scaled(draft, (tag, "data"), (tag, "scales"), spec.axis, spec.block, use)
-    return Value(_load_tensor(draft, (tag, None), use))
+    if isinstance(spec, Scalar) and spec.weak:
+        return Value(draft.numbers.argument((tag, None)))
+    return Value(Operand(_load_tensor(draft, (tag, None), use)))
 
 
-def _load_tensor(draft: Draft, key: Key, use: Use, k_axis: int | None = None) -> DataFlowTag:
+def _load_tensor(draft: _Draft, key: Key, use: Use, k_axis: int | None = None) -> DataFlowTag:
     if use.depth in use.axes:
         k_axis = use.axes.index(use.depth)
     _note_load(draft, key, k_axis, in_place=not use.product and use.axes == tuple(range(-draft.rank, 0)))
@@ -118,7 +130,7 @@ def _load_tensor(draft: Draft, key: Key, use: Use, k_axis: int | None = None) ->
     return draft.load(user_of(parameter), sub_dimensions(parameter), use)
 
 
-def _note_load(draft: Draft, key: Key, k_axis: int | None, in_place: bool) -> None:
+def _note_load(draft: _Draft, key: Key, k_axis: int | None, in_place: bool) -> None:
     parameter = draft.parameters[key]
     if parameter.role == "output":
         raise CommandError(f"{parameter.label} is both loaded and stored; declare two Tensors, and pass one array")
@@ -131,17 +143,17 @@ def _note_load(draft: Draft, key: Key, k_axis: int | None, in_place: bool) -> No
 
 
 @_translate.register(ops.BlockScale)
-def _block_scale(scaled: ops.BlockScale, use: Use, draft: Draft, command: Command, *single: Value) -> Value:
+def _block_scale(scaled: ops.BlockScale, use: Use, draft: _Draft, command: Command, *single: Value) -> Value:
     data, scale = declared_tag(command, scaled.data), scaled.scale or 0
     if single:
-        factor = Operand(single[0].expr, command.types[scale].weak)
+        factor = single[0].operand
         expr = factor.to(f32) if factor.weak else factor.expr
-        return _scaled(draft, _load_tensor(draft, (data, None), use), _stored(draft, expr), 1, use)
+        return _scaled(draft, _load_tensor(draft, (data, None), use), draft.stored(expr), 1, use)
     axis = (scaled.axis or 0) % len(use.axes)
     return _block_scaled(draft, (data, None), (declared_tag(command, scale), None), axis, scaled.block, use)
 
 
-def _block_scaled(draft: Draft, data_key: Key, scales_key: Key, axis: int, block: int, use: Use) -> Value:
+def _block_scaled(draft: _Draft, data_key: Key, scales_key: Key, axis: int, block: int, use: Use) -> Value:
     loaded = _load_tensor(draft, data_key, use, axis)
     _note_load(draft, scales_key, axis, in_place=False)
     data, scales = draft.parameters[data_key], draft.parameters[scales_key]
@@ -151,7 +163,10 @@ def _block_scaled(draft: Draft, data_key: Key, scales_key: Key, axis: int, block
         if position == axis:
             count = literal(-(-size.expr.value // block)) if isinstance(size.expr, Literal) else None
             blocks = Size(count or ceil_divide(size.expr, block), f"{size.name} divided by {block}, rounded up")
-            draft.require_equal(size_of(scales, position), blocks, "each block has one scale")
+            if each.size is not ONE:
+                draft.require_equal(size_of(scales, position), blocks, "each block has one scale")
+            elif blocks.expr is not ONE:
+                each = evolve(each, size=blocks.expr, stride=ZERO)
             own[position] = each if use.product else evolve(each, size=size.expr, block=block)
         elif each.size is not ONE:
             draft.require_equal(size_of(scales, position), size, "blocks do not run along it")
@@ -159,37 +174,35 @@ def _block_scaled(draft: Draft, data_key: Key, scales_key: Key, axis: int, block
     return _scaled(draft, loaded, draft.load(user_of(scales), own, use), block, use)
 
 
-def _scaled(draft: Draft, data: DataFlowTag, scale: DataFlowTag, block: int, use: Use) -> Value:
+def _scaled(draft: _Draft, data: DataFlowTag, scale: DataFlowTag, block: int, use: Use) -> Value:
     if use.product:
-        return Value(data, scale, block)
-    return Value(draft.assign(Operand(data).to(f32) * Operand(scale).to(f32)))
-
-
-def _stored(draft: Draft, expr: Expr) -> DataFlowTag:
-    return expr if isinstance(expr, DataFlowTag) else draft.assign(expr)
+        return Value(Operand(data), scale, block)
+    return Value(Operand(draft.assign(Operand(data).to(f32) * Operand(scale).to(f32))))
 
 
 @_translate.register(ops.Execute)
-def _execute(execute: ops.Execute, _: Use, draft: Draft, command: Command, *values: Value) -> Value:
-    weak = [command.types[tag].weak for tag in execute.operands]
-    operands = tuple(Operand(value.expr, each) for value, each in zip(values, weak, strict=True))
-    return Value(_stored(draft, apply(execute.function, operands, execute.dtype).expr))
+def _execute(execute: ops.Execute, use: Use, draft: _Draft, command: Command, *values: Value) -> Value:
+    operands, result = tuple(each.operand for each in values), command.types[use.tag]
+    if result.weak:
+        return Value(draft.numbers.computed(execute.function, operands, result.dtype))
+    return Value(Operand(draft.stored(apply(execute.function, operands, execute.dtype).expr)))
 
 
 @_translate.register(ops.Product)
-def _product(_: ops.Product, use: Use, draft: Draft, command: Command, lhs: Value, rhs: Value) -> Value:
-    dtype = command.types[use.tag].dtype
-    roles = {"LHS": lhs.expr, "LHS_SCALE": lhs.scale, "RHS": rhs.expr, "RHS_SCALE": rhs.scale}
+def _product(_: ops.Product, use: Use, draft: _Draft, command: Command, lhs: Value, rhs: Value) -> Value:
+    wanted = command.types[use.tag].dtype
+    dtype = i32 if wanted is bool_ else wanted
+    roles = {"LHS": lhs.operand.expr, "LHS_SCALE": lhs.scale, "RHS": rhs.operand.expr, "RHS_SCALE": rhs.scale}
     links = {role: each.tag for role, each in roles.items() if isinstance(each, DataFlowTag)}
     dest = draft.coordinates.add(MacroTile(dtype))
     draft.coordinates.connect(DataFlow, dict.fromkeys(links.values()), [dest])
     draft.run(TensorContraction((lhs.block, rhs.block)), links.values(), dest, DEST=dest, **links)
-    return Value(DataFlowTag(dest, dtype))
+    return Value(Operand(draft.stored(Operand(DataFlowTag(dest, dtype)).to(wanted))))
 
 
 @_translate.register(ops.RandomNumberGenerator)
 def _generator(
-    generator: ops.RandomNumberGenerator, use: Use, draft: Draft, command: Command, seed: Value, *_: Value
+    generator: ops.RandomNumberGenerator, use: Use, draft: _Draft, command: Command, seed: Value, *_: Value
 ) -> Value:
     index = None
     if generator.like is not None:
@@ -198,10 +211,15 @@ def _generator(
         own = [SubDimension(axis, size, product_of(sizes[axis + 1 :])) for axis, size in enumerate(sizes)]
         large = any(parameter.large for parameter in draft.parameters.values())
         index = draft.load(User(None, i64, 64, large=large), own, use) if own else ZERO
-    return Value(_stored(draft, first_value(generator.mode, seed.expr, index)))
+    start = seed.operand
+    if start.weak and start.number is None:
+        start = draft.numbers.computed("remainder", (start, constant(SEEDS)), u64)
+    elif start.weak:
+        start = constant(start.number % SEEDS, u64)
+    return Value(Operand(draft.stored(first_value(generator.mode, start.expr, index))))
 
 
 @_translate.register(ops.Store)
-def _store(store: ops.Store, use: Use, draft: Draft, _: Command, value: Value) -> Value:
-    draft.store(value.expr, (store.tensor, None), use)
+def _store(store: ops.Store, use: Use, draft: _Draft, _: Command, value: Value) -> Value:
+    draft.store(draft.numbers.loaded(value.operand.to(value.operand.dtype)), (store.tensor, None), use)
     return value

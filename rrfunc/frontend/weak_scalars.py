@@ -1,53 +1,105 @@
-"""Lets the host convert a Python number, where the kernel wants it in just one type."""
+"""Makes a parameter of each Python number that a kernel reads, in the type that it is read in.
 
-from collections import defaultdict
+f(x, n) = x * (1 / n), with x of f16   ->   the host computes 1 / n, and passes it as an f16
+"""
 
 from attrs import evolve
 
+from rrfunc.errors import LimitError
 from rrfunc.frontend.drafting import Draft, user_of
 from rrfunc.frontend.parameters import Key
-from rrfunc.ir.dimensions import VGPR, User
-from rrfunc.ir.expressions import Convert, DataFlowTag, Expr
-from rrfunc.ir.operations import Assign, LoadVGPR
-from rrfunc.ir.traversal import postorder, rewriter
-from rrfunc.numerics.dtypes import DataType
+from rrfunc.frontend.promotion import Operand
+from rrfunc.frontend.uses import Use
+from rrfunc.ir.dimensions import User
+from rrfunc.ir.expressions import DataFlowTag, Expr
+from rrfunc.ir.signature import Parameter, Step
+from rrfunc.ir.traversal import rewrite
+from rrfunc.numerics.dtypes import DataType, bool_
+
+DERIVED_LIMIT = 256
+"""Of 8 bytes at most, they leave half of the 4 KiB that a kernel's arguments may take."""
 
 
-def narrow_weak_scalars(draft: Draft, weak: list[Key]) -> None:
-    """It spares the kernel f64 arithmetic, and the launch then refuses an integer that does not fit, as NumPy does."""
-    if not weak:
-        return
-    assigns = {tag: each for tag, each in draft.control.nodes.items() if isinstance(each, Assign)}
-    wanted = _wanted_types(assigns)
-    loads = defaultdict(list)
-    for tag, each in draft.control.nodes.items():
-        user = draft.coordinates.nodes[draft.mapper[tag]["USER"]] if isinstance(each, LoadVGPR) else None
-        if isinstance(user, User):
-            loads[user.parameter].append(draft.mapper[tag])
-    narrowed: dict[Expr, Expr] = {}
-    for key in weak:
-        old = draft.parameters[key]
-        types = {dtype for links in loads[old.name] for dtype in wanted[links["TILE"]]}
-        dtype = types.pop() if len(types) == 1 else old.dtype
-        if dtype.is_float or (dtype.is_integer and not old.dtype.is_float):
-            bits = max(dtype.bits, 8)
-            draft.parameters[key] = new = evolve(old, dtype=dtype, bits=bits, align=bits // 8)
-            for links in loads[old.name]:
-                tile = links["TILE"]
-                draft.coordinates.nodes.update({links["USER"]: user_of(new), tile: VGPR(dtype)})
-                narrowed[Convert(DataFlowTag(tile, old.dtype), dtype)] = DataFlowTag(tile, dtype)
-    narrow = rewriter(lambda expr: narrowed.get(expr, expr))
-    draft.control.nodes.update({tag: Assign(narrow(each.expression)) for tag, each in assigns.items()})
+class WeakScalars:
+    """Until it is loaded, the result of step i stands in expressions as a `DataFlowTag` of the tag ~i."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._steps: dict[Step, int] = {}
+        self._loaded: dict[DataFlowTag, tuple[int, DataFlowTag]] = {}
+        """By stand-in: the tag of its `User`, and its value in the kernel."""
+        self._keys: dict[int, Key] = {}
+        """Of each argument, by its step."""
+        self._types: dict[int, DataType] = {}
+
+    def argument(self, key: Key) -> Operand:
+        parameter = self._draft.parameters[key]
+        number = self._step(Step("argument", value=parameter.position))
+        self._keys[number] = key
+        return self._stand_in(number, parameter.dtype)
+
+    def computed(self, function: str, operands: tuple[Operand, ...], dtype: DataType) -> Operand:
+        return self._stand_in(self._step(Step(function, tuple(map(self._step_of, operands)))), dtype)
+
+    def loaded(self, expr: Expr) -> Expr:
+        """With a parameter in place of each stand-in."""
+        return rewrite(expr, self._load) if self._steps else expr
+
+    def declare(self) -> None:
+        """An argument that is read as it is, in one type, takes that type. All else is derived from arguments."""
+        draft, steps = self._draft, list(self._steps)
+        formulas = {stand_in: _needed(steps, ~stand_in.tag) for stand_in in self._loaded}
+        readers = [number for needed in formulas.values() for number in needed if number in self._keys]
+        derived = 0
+        for stand_in, (user, _) in self._loaded.items():
+            bits, own = max(stand_in.dtype.bits, 8), ~stand_in.tag
+            if own in self._keys and readers.count(own) == 1:
+                key = self._keys[own]
+                parameter = draft.parameters[key]
+            else:
+                key, derived = (~derived, None), derived + 1
+                places = {number: place for place, number in enumerate(formulas[stand_in])}
+                formula = tuple(evolve(steps[n], operands=tuple(places[i] for i in steps[n].operands)) for n in places)
+                labels = [draft.parameters[self._keys[n]].label for n in places if n in self._keys]
+                label = (
+                    labels[0] if own in self._keys else f"the number computed from {', '.join(labels or ['constants'])}"
+                )
+                parameter = Parameter(f"Derived_{derived}", label, "derived", bool_, 8, by_value=True, formula=formula)
+            draft.parameters[key] = evolve(parameter, dtype=stand_in.dtype, bits=bits, align=bits // 8)
+            draft.coordinates.nodes[user] = user_of(draft.parameters[key])
+
+    def _step(self, step: Step) -> int:
+        return self._steps.setdefault(step, len(self._steps))
+
+    def _step_of(self, operand: Operand) -> int:
+        if isinstance(operand.expr, DataFlowTag):
+            return ~operand.expr.tag
+        return self._step(Step("constant", value=operand.number))
+
+    def _stand_in(self, number: int, dtype: DataType) -> Operand:
+        self._types[number] = dtype
+        return Operand(DataFlowTag(~number, dtype), weak=True)
+
+    def _load(self, expr: Expr) -> Expr:
+        if not isinstance(expr, DataFlowTag) or expr.tag >= 0:
+            return expr
+        if expr.dtype is bool_ and self._types[~expr.tag] is not bool_:
+            truth = Step("not_equal", (~expr.tag, self._step(Step("constant", value=0))))
+            return self._load(self._stand_in(self._step(truth), bool_).expr)
+        if expr not in self._loaded:
+            if len(self._loaded) >= DERIVED_LIMIT:
+                raise LimitError(
+                    f"a kernel reads at most {DERIVED_LIMIT} Python numbers, given or computed; "
+                    "pass NumPy scalars, whose arithmetic the kernel does"
+                )
+            user = self._draft.coordinates.next_tag
+            self._loaded[expr] = user, self._draft.load(User(None, expr.dtype, 8), (), Use(expr.tag))
+        return self._loaded[expr][1]
 
 
-def _wanted_types(assigns: dict[int, Assign]) -> dict[int, set[DataType]]:
-    """For each stored value, the types that it is converted to, and its own if it is read as it is."""
-    wanted = defaultdict(set)
-    for assign in assigns.values():
-        if isinstance(assign.expression, DataFlowTag):
-            wanted[assign.expression.tag].add(assign.expression.dtype)
-        for reader in postorder(assign.expression):
-            for operand in reader.operands:
-                if isinstance(operand, DataFlowTag):
-                    wanted[operand.tag].add(reader.dtype if isinstance(reader, Convert) else operand.dtype)
-    return wanted
+def _needed(steps: list[Step], last: int) -> list[int]:
+    needed = {last}
+    for number in range(last, -1, -1):
+        if number in needed:
+            needed.update(steps[number].operands)
+    return sorted(needed)

@@ -12,7 +12,7 @@ from rrfunc.interpreter.control import run
 from rrfunc.interpreter.data import Origins
 from rrfunc.interpreter.machine import Lanes, Tensors, workgroup_batches
 from rrfunc.interpreter.memory import Memory, WritableMemory
-from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.graph import KernelGraph, require_graph
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.views import HOST
 
@@ -25,15 +25,15 @@ def interpret(graph: KernelGraph, *arguments: Any, out: Any = None) -> Any:
     Raises `InterpreterError` for an access outside a tensor or an LDS buffer, a result that depends on unwritten
     storage, and, once `add_barriers` has run, LDS accesses that waits and barriers do not order.
     """
-    if not isinstance(graph, KernelGraph):
-        raise ArgumentError(f"interpret takes a graph, not a {type(graph).__name__}; make one with translate")
+    require_graph(graph, "interpret")
     binding = Binder(graph.parameters, graph.assumptions).bind(arguments, out)
     if binding.device != HOST:
         raise ArgumentError(f"the interpreter runs on the host, and the arrays are on {binding.device}; copy them")
     if binding.is_empty:
         return binding.result
     origins = Origins()
-    memories = {each.name: _memory(each, binding, origins) for each in graph.parameters}
+    passed = binding.views.keys() | binding.scalars.keys()
+    memories = {each.name: _memory(each, binding, origins) for each in graph.parameters if each.name in passed}
     with np.errstate(all="ignore"):
         if graph.workgroup_size:
             _run_workgroups(graph, binding.values, memories, origins)

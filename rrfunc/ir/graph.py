@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from pyrsistent import pmap
 from pyrsistent.typing import PMap
 
-from rrfunc.errors import GraphError
+from rrfunc.errors import ArgumentError, GraphError
 from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Body, Edge, Else, Sequence
 from rrfunc.ir.expressions import Expr
@@ -208,3 +208,8 @@ class KernelGraph:
         graph = evolve(self, control=Hypergraph(pmap(nodes), pmap(edges), next_tag), mapper=pmap(mapper))
         graph.control.memo.update(program=(graph.mapper, program), root=self.root)
         return graph
+
+
+def require_graph(value: object, taker: str) -> None:
+    if not isinstance(value, KernelGraph):
+        raise ArgumentError(f"{taker} takes a graph, not a {type(value).__name__}; make one with translate")

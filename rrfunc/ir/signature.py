@@ -1,8 +1,9 @@
 """What a kernel takes, and what it assumes of it."""
 
+from collections.abc import Iterable
 from typing import Literal as OneOf
 
-from attrs import frozen
+from attrs import field, frozen
 
 from rrfunc.ir.expressions import Expr
 from rrfunc.numerics.dtypes import DataType
@@ -15,6 +16,18 @@ SPAN_LIMIT = (1 << 31) - (1 << 16)
 """Unless a tensor is `large`, its sizes are at most SIZE_LIMIT and it spans at most this many bytes."""
 LARGE_LIMIT = 1 << 44
 """The most that a size or the magnitude of a stride can be in a `large` tensor."""
+
+
+@frozen
+class Step:
+    """Python's arithmetic on numbers: an element function of the results of earlier steps, by their places.
+
+    With no operands it is the "constant" `value`, or the caller's "argument" at the position `value`.
+    """
+
+    function: str
+    operands: tuple[int, ...] = ()
+    value: float = field(default=0, eq=repr)  # As text, 1 differs from 1.0 and from True.
 
 
 @frozen
@@ -32,13 +45,15 @@ class Parameter:
     The launch makes an output that it is not given, and all scratch, with the sizes `shape`. A `zeroed_scratch` holds
     zeros when the kernel starts. If it is `left_zeroed` it does when the kernel ends too, so it is cleared only once.
 
+    A `derived` number is the last result of its `formula`. An input that formulas read is not itself passed.
+
     An output may be the very same array as an `elementwise` input: one whose every element is read only for the
     results at that element's own index, before any of them is stored.
     """
 
     name: str
     label: str
-    role: OneOf["input", "output", "scratch", "zeroed_scratch"]
+    role: OneOf["input", "derived", "output", "scratch", "zeroed_scratch"]
     dtype: DataType
     bits: int
     position: int = 0
@@ -54,6 +69,13 @@ class Parameter:
     elementwise: bool = False
     block: int | None = None
     left_zeroed: bool = False
+    formula: tuple[Step, ...] = ()
+
+
+def read_by_formulas(parameters: Iterable[Parameter]) -> list[Parameter]:
+    parameters = list(parameters)
+    positions = {step.value for each in parameters for step in each.formula if step.function == "argument"}
+    return [each for each in parameters if each.role == "input" and each.position in positions]
 
 
 @frozen

@@ -82,6 +82,8 @@ def pre_tile(rows: int, k: int, of: Layout | None = None) -> Layout:
     """Row-major tiles of rows x k, one after another. What is tiled is the matrix itself, or its layout `of`."""
     if not all(isinstance(size, int) and 1 <= size <= TILE_LIMIT for size in (rows, k)):
         raise ArgumentError(f"a tile's sides must be integers from 1 to {TILE_LIMIT}, not {rows!r} and {k!r}")
+    if not isinstance(of, Layout | None):
+        raise ArgumentError(f"what is tiled must be a Layout or None, not {of!r}")
     inner = of or Layout("", (1, 1), (), 1)
     height, width = inner.unit
     if inner.pitch != width:

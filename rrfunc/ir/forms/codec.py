@@ -20,7 +20,7 @@ from rrfunc.ir.graph import Hypergraph, KernelGraph
 from rrfunc.ir.hopper_layouts import Descriptor, TensorMap
 from rrfunc.ir.operations import Address, Operation
 from rrfunc.ir.schedule import Schedule
-from rrfunc.ir.signature import Assumption, Parameter
+from rrfunc.ir.signature import Assumption, Parameter, Step
 from rrfunc.ir.traversal import postorder
 from rrfunc.numerics.dtypes import DataType, as_dtype
 from rrfunc.numerics.layouts import Digit, Layout
@@ -39,8 +39,10 @@ _RECORDS: tuple[type, ...] = (
     Layout,
     Parameter,
     Schedule,
+    Step,
+    Descriptor,
+    TensorMap,
 )
-_RECORDS += (Descriptor, TensorMap)
 
 
 def _descendants(kind: type) -> Iterator[type]:

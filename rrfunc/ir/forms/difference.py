@@ -8,7 +8,7 @@ import attrs
 from attrs import frozen
 
 from rrfunc.ir.forms.text import to_text
-from rrfunc.ir.graph import KernelGraph, walk
+from rrfunc.ir.graph import KernelGraph, require_graph, walk
 
 
 class Changes(NamedTuple):
@@ -68,4 +68,6 @@ class Diff:
 
 
 def diff(before: KernelGraph, after: KernelGraph) -> Diff:
+    for graph in (before, after):
+        require_graph(graph, "diff")
     return Diff(before, after)

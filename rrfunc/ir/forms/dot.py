@@ -10,7 +10,7 @@ from rrfunc.ir import dimensions as d
 from rrfunc.ir.edges import Sequence, Transform
 from rrfunc.ir.forms.infix import Notation
 from rrfunc.ir.forms.text import describe_dimension, describe_edge, describe_operation
-from rrfunc.ir.graph import NO_LINKS, KernelGraph
+from rrfunc.ir.graph import NO_LINKS, KernelGraph, require_graph
 
 _FILLS = {d.User: "#ffe2b8", d.LDS: "#ffd0d8", d.Storage: "#cfe6ff", d.FreeAxis: "#d5f2d0", d.Dimension: "#f2f2f2"}
 _MANY_OPERATIONS = 40
@@ -39,8 +39,9 @@ def can_draw() -> bool:
 
 def to_dot(graph: KernelGraph, part: str | None = None) -> Dot:
     """The "coordinates" or the "control" graph, or by default both. Operations name what they are connected to."""
+    require_graph(graph, "to_dot")
     parts = {"coordinates": _coordinates, "control": _control}
-    if part is not None and part not in parts:
+    if part not in (None, *parts):
         raise ArgumentError(f"part must be 'coordinates', 'control' or None, not {part!r}")
     notation = Notation(graph.coordinates.nodes)
     lines = [

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
-from rrfunc.errors import ArgumentError
 from rrfunc.ir.expressions import Expr
-from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.graph import KernelGraph, require_graph
 from rrfunc.ir.traversal import expressions_in, postorder
 
 
@@ -50,8 +49,7 @@ def invariant(level: Level = Level.MEANING) -> Callable[[Check], Check]:
 
 def verify(graph: KernelGraph) -> tuple[Violation, ...]:
     """The invariants that the graph breaks, and where. It is empty for a sound graph at any stage."""
-    if not isinstance(graph, KernelGraph):
-        raise ArgumentError(f"verify takes a graph, not a {type(graph).__name__}; make one with translate")
+    require_graph(graph, "verify")
     for level in Level:
         checks = ((name, check) for name, (own, check) in INVARIANTS.items() if own is level)
         if found := [Violation(name, *fault) for name, check in checks for fault in check(graph)]:
