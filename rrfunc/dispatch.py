@@ -1,6 +1,7 @@
 """The one typed wrapper around multipledispatch."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 from multipledispatch import Dispatcher
@@ -9,6 +10,11 @@ from rrfunc.errors import GraphError
 
 Result = TypeVar("Result")
 Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+def deferred(module: str, name: str) -> Callable[..., Any]:
+    """A function whose module is imported on its first call, so that other targets never wait for it."""
+    return lambda *arguments: getattr(import_module(module), name)(*arguments)
 
 
 class Visitor(Generic[Result]):

@@ -28,6 +28,7 @@ def fitting_strides(parameter: Parameter, shape: Shape) -> Shape:
             multiple = lcm(
                 stride.multiple if isinstance(stride, Argument) else 1, lcm(8, parameter.bits) // parameter.bits
             )
+            extent = max(extent, stride.low if isinstance(stride, Argument) else 0)
             strides[axis] = extent + -extent % multiple
             extent = strides[axis] * max(shape[axis], 1)
     return tuple(strides[axis] for axis in range(len(shape)))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from rrfunc.dispatch import Visitor
+from rrfunc.dispatch import Visitor, deferred
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
@@ -13,12 +13,13 @@ from rrfunc.passes.support.choices import Chooser
 from rrfunc.passes.support.products import Product, products
 from rrfunc.passes.support.tensors import LOADS, STORES, views
 from rrfunc.passes.support.tiling import WIDE_BITS
-from rrfunc.targets import Target
+from rrfunc.targets import Nvidia, Target
 
 _ELEMENTWISE_LANES = 256
 
 product_schedules = Visitor[Iterator[Schedule]]("product_schedules")
 """(target, graph, its products)"""
+product_schedules.register(Nvidia)(deferred("rrfunc.passes.hopper.choices", "schedules"))
 
 
 @declare_pass(precedes=("lower_tiles",), idempotent=True)
@@ -28,7 +29,9 @@ def complete_schedule(graph: KernelGraph) -> KernelGraph:
 
 def candidates(graph: KernelGraph) -> Iterator[Schedule]:
     """The complete schedules that agree with the graph's and fit its target, best first by a quick estimate."""
-    found = products(graph)
+    found, mapping = products(graph), graph.schedule.workgroup_mapping
+    if found and mapping and mapping[0] > 1:
+        raise ScheduleError(f"workgroup_mapping is (axis, width), and the axis is 0 for M or 1 for N, not {mapping[0]}")
     yield from product_schedules(graph.target, graph, found) if found else [_elementwise(graph)]
 
 
@@ -56,4 +59,4 @@ def _elementwise(graph: KernelGraph) -> Schedule:
     if (lanes := waves[0] * waves[1] * target.wave_size) > 1024:
         raise ScheduleError(f"{waves} waves are {lanes} lanes, and a workgroup has at most 1024")
     vector = 1 << (min(max(widths, default=1), 16) or 1).bit_length() - 1
-    return evolve(given, waves=waves, vector=given.vector or vector)
+    return Schedule(waves=waves, vector=given.vector or vector, store=given.store, problem=given.problem)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import mul
 
-from rrfunc.dispatch import Visitor
+from rrfunc.dispatch import Visitor, deferred
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import MacroTileNumber
 from rrfunc.ir.editor import Editor
@@ -22,14 +22,16 @@ from rrfunc.passes.support.products import Product, needs_decoding, products
 from rrfunc.passes.support.results import Results, results_for
 from rrfunc.passes.support.tensors import STORES, output_view, views
 from rrfunc.passes.support.tiling import tiling_of
-from rrfunc.targets import Instruction
+from rrfunc.targets import Instruction, Mma
 
 place_results = Visitor[Results]("place_results")
 """(instruction, editor, tiling, the bits of the narrowest output)"""
 place_results.register(Instruction)(lambda _, *arguments: results_for(*arguments))
+place_results.register(Mma)(deferred("rrfunc.passes.hopper.stores", "results_for"))
 k_loop_for = Visitor[KLoop]("k_loop_for")
 """(instruction, then the arguments of `KLoop`)"""
 k_loop_for.register(Instruction)(lambda _, *arguments: KLoop(*arguments))
+k_loop_for.register(Mma)(deferred("rrfunc.passes.hopper.k_loop", "MmaLoop"))
 
 
 @declare_pass(needs=("complete_schedule",), reorders_sums=True, idempotent=True)

@@ -2,13 +2,14 @@
 
 from math import gcd
 
-from rrfunc.ir.dimensions import LDS, Storage, User
+from rrfunc.ir.dimensions import LDS, Storage, SubDimension, User
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import Coordinate, DataFlowTag
 from rrfunc.ir.graph import KernelGraph, Statement, statement, transform, walk
-from rrfunc.ir.indexing import direction_of, index_of
+from rrfunc.ir.indexing import direction_of, index_of, tensor_axes
 from rrfunc.ir.operations import Access, Assign, GlobalAccess, LoadGlobal, LoadLDSTile
 from rrfunc.ir.polynomial import common_factor
+from rrfunc.ir.ranges import value_range
 from rrfunc.ir.simplify import simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
@@ -72,15 +73,28 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
             return width, True
         if not base and stride == 1:
             return width, False
-        # In the K loop a vector may run over the end of a row into padding, which is safe only if it is aligned.
+        # In the K loop a vector may run over the end of a row. That is safe if the next row starts a vector later.
         overruns = any(axis.high for axis, _ in access.at) and any(
             counters.isdisjoint(leaf.tag for leaf in leaves(term) if isinstance(leaf, Coordinate)) for term in cutting
         )
         size = width * bits
         is_whole = size % 8 == 0 and (not is_global or size not in (24, 48))
-        is_aligned = aligned % size == 0 and has_padding if overruns else aligned % min(size, most_needed) == 0
+        is_aligned = aligned % min(size, most_needed) == 0
+        if overruns:
+            is_aligned &= has_padding and (aligned % size == 0 or _least_step(editor, memory, access) >= width)
         # Nothing narrows an LDS access later, so its mask must hold for all of it or for none.
         if stride == bits // unit and is_whole and is_aligned and (is_global or not cutting):
             return width, False
         width //= 2
     return 1, False
+
+
+def _least_step(editor: Editor, user: int, access: Access) -> int:
+    """The fewest elements between neighbours along the tensor's axes that a loop moves along."""
+    coordinates, direction, moving = editor.graph.coordinates, direction_of(access), {axis for axis, _ in access.at}
+    axes = [
+        tag
+        for tag in tensor_axes(coordinates, user, direction)
+        if moving & leaves(index_of(coordinates, tag, direction))
+    ]
+    return min(value_range(coordinates.node(tag, SubDimension).stride)[0] for tag in axes)

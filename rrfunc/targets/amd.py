@@ -123,7 +123,7 @@ class Gfx12(Amd):
 # fmt: off
 AMD_TARGETS = (
     Cdna(name="gfx90a", wave_size=64, lds_bytes=65536, registers=512, compute_units=104, bytes_per_cycle=960,
-         lds_banks=32, direct_to_lds_bytes=(4,)),
+         lds_banks=32, direct_to_lds_bytes=(4,), flushes_halves=True),
     Cdna(name="gfx942", wave_size=64, lds_bytes=65536, registers=512, compute_units=304, bytes_per_cycle=2480,
          chiplets=8, lds_banks=32, direct_to_lds_bytes=(4,), fp8_types=(fp8_fnuz, bf8_fnuz)),
     Cdna(name="gfx950", wave_size=64, lds_bytes=163840, registers=512, compute_units=256, bytes_per_cycle=3330,

@@ -22,13 +22,15 @@ class Target:
     bytes_per_cycle: int
     """Global memory's rate, for the whole device."""
     lds_banks: int
-    global_align: int = 4
+    global_align: int = 1
     """No access to global memory, however wide, needs more alignment than this."""
     direct_to_lds_bytes: tuple[int, ...] = ()
     """The sizes, for each lane, of loads that go straight into LDS."""
     transposing_reads: tuple[int, ...] = ()
     """The element widths, in bits, for which LDS has a transposing read."""
     has_lane_swaps: bool = False
+    flushes_halves: bool = False
+    """Whether its matrix instructions take a subnormal f16 or bf16 as 0."""
     fp8_types: tuple[DataType, ...] = ()
     """The E4M3 and E5M2 encodings that the hardware knows."""
 

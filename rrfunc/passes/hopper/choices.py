@@ -181,15 +181,17 @@ class _Chooser:
         """Several products share the paths, so each is that which suits them all."""
         name, bits, scales = f"load_{operand.name}", operand.data.user.bits, operand.scales
         path = getattr(self._given, name)
-        siblings = [route_of(product.operands[operand.side], instruction, path) for product in self._products]
-        rows, blocks = scales.user.layout.unit if scales and scales.user.layout else (1, 1)
-        is_whole = not (tile[operand.side] % rows or tile[2] % (blocks * operand.block) or tile[2] * bits % 128)
-        if not is_whole and (path == BULK or len(self._products) > 1) and not all(route.copied for route in siblings):
+        siblings = [product.operands[operand.side] for product in self._products]
+        is_whole = not any(
+            tile[2] * each.data.user.bits % 128 or (each.scales and each.is_cut(each.scales, tile)) for each in siblings
+        )
+        is_copied = any(route_of(each, instruction, path).copied for each in siblings)
+        if not is_whole and path == BULK:
             raise ScheduleError(
                 f"the tile {tile} cuts the blocks of {operand.name.upper()}, the layout of its scales or a 16-byte "
                 f"unit; change the tile, or use {name}={COPIED!r}"
             )
-        if not is_whole or any(route.copied for route in siblings):
+        if not is_whole or is_copied:
             paths[name] = COPIED
             return [Stream(operand.side, instruction.a.bits, bits)]
         paths[name] = BULK
@@ -197,7 +199,7 @@ class _Chooser:
             return [Stream(operand.side, bits, 0)]
         name, scale_bits = f"load_scale_{operand.name}", scales.user.bits / operand.block
         is_direct = is_reachable(scales) and scales.fast_axis == operand.k_axis and len(self._products) == 1
-        is_direct &= tile[2] * scale_bits % (8 * CHUNK_BYTES) == 0
+        is_direct &= tile[2] * scale_bits % (8 * CHUNK_BYTES) == 0 and not operand.is_broadcast(scales)
         paths[name] = getattr(self._given, name) or (BULK if is_direct else "GlobalToVGPR")
         if "ToLDS" in paths[name] and not (is_direct and paths[name] == BULK):
             raise ScheduleError(f"these scales cannot go through LDS in 16-byte units; use {name}='GlobalToVGPR'")

@@ -1,23 +1,14 @@
-"""Hopper's passes, and its rules for the shared ones. Each is imported on first use, so other targets never wait."""
-
-from collections.abc import Callable
-from importlib import import_module
-from typing import Any
+"""Hopper's passes. Each is imported on first use, so other targets never wait."""
 
 from attrs import frozen
 
+from rrfunc.dispatch import deferred
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.passes.complete_schedule import product_schedules
 from rrfunc.passes.declaration import Pass
-from rrfunc.passes.lower_tiles import k_loop_for, place_results
-from rrfunc.targets import Mma, Nvidia
+from rrfunc.targets import Nvidia
 
 _LEAST_DEPTH = 16
 """Of a tensor core's instruction. The one that lanes do by themselves is shallower."""
-
-
-def _rule(module: str, name: str) -> Callable[..., Any]:
-    return lambda *arguments: getattr(import_module(f"{__package__}.{module}"), name)(*arguments)
 
 
 @frozen
@@ -28,7 +19,7 @@ class _OnTensorCores:
 
     def __call__(self, graph: KernelGraph) -> KernelGraph:
         if isinstance(graph.target, Nvidia) and (graph.schedule.instruction or (0, 0, 0))[2] >= _LEAST_DEPTH:
-            graph = _rule(self.name, self.name)(graph)
+            graph = deferred(f"{__package__}.{self.name}", self.name)(graph)
         return graph
 
 
@@ -42,7 +33,3 @@ add_bulk_stores = _declared("add_bulk_stores", ("lower_tiles",), ("mask_edges",)
 add_producer = _declared("add_producer", ("split_accesses",), ("unroll_loops", "allocate_lds"), reorders_sums=True)
 share_loads = _declared("share_loads", ("add_producer",), ())
 HOPPER_PASSES = add_split_k, keep_workgroups, add_bulk_stores, add_producer, share_loads
-
-product_schedules.register(Nvidia)(_rule("choices", "schedules"))
-place_results.register(Mma)(_rule("stores", "results_for"))
-k_loop_for.register(Mma)(_rule("k_loop", "MmaLoop"))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from rrfunc.ir.dimensions import LDS, OperandIndex, SubDimension, ThreadTile, User
+from rrfunc.ir.dimensions import LDS, SubDimension, ThreadTile, User
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import ZERO, Expr, ceil_divide, literal
 from rrfunc.ir.graph import Statement, statement
@@ -111,10 +111,8 @@ class MmaLoop(KLoop):
         if path == BULK:
             return self._read(operand, self._stage(operand, view.user, view.axes, True), row_slots, run, sharing)
         chain = Chain(editor, REVERSE)
-        element, row, k = self._place(chain, operand, row_slots, run, sharing)
-        row_index, k_index = chain.number(*row, kind=OperandIndex, dim=0), chain.number(*k, kind=OperandIndex, dim=1)
-        user, slots = editor.add(view.user), self._tiling.jams[operand.side] * row_slots
-        chain.address(user, self._axes(chain, operand, view, row_index, k_index))
+        element, row, k = self._place(chain, operand, row_slots, run, 1)
+        user, slots = self._address(chain, operand, view, row, k, sharing), self._tiling.jams[operand.side] * row_slots
         tile = editor.add(ThreadTile(view.user.dtype, slots, name))
         at = ((editor.coordinate(self._k_tile), editor.coordinate(self._counter)),)
         load = LoadGlobal(tuple(range(slots)), at=at, buffered=path.startswith("Buffer") and not view.user.large)
@@ -145,17 +143,17 @@ class MmaLoop(KLoop):
         route = self._route(operand)
         if not route.copied:
             return self._stage(operand, operand.data.user, operand.data.axes, route.along_k)
-        launch, user, axes = copy_to_scratch(
-            self._editor, operand, operand.k_axis if route.along_k else operand.row_axis
-        )
+        fast = operand.k_axis if route.along_k else operand.row_axis
+        launch, user, axes = copy_to_scratch(self._editor, operand, fast, self._tiling.tile[operand.side])
         self.prelude.append(launch)
         return self._stage(operand, user, axes, route.along_k)
 
     def _stage(self, operand: Operand, user: User, axes: Sequence[SubDimension], along_k: bool) -> _Staged:
         editor, tile, k_axis = self._editor, self._tiling.tile, axes[operand.k_axis]
         numbers = [editor.coordinate(tag) for tag in self._numbers]
+        row_tile = ZERO if operand.is_broadcast(operand.data) else numbers[operand.row_axis]
         sides = [
-            (axes[operand.row_axis], numbers[operand.row_axis], tile[operand.side]),
+            (axes[operand.row_axis], row_tile, tile[operand.side]),
             (
                 evolve(k_axis, size=simplify(ceil_divide(k_axis.size, k_axis.block))),
                 editor.coordinate(self._counter),

@@ -33,9 +33,8 @@ def route_of(operand: Operand, instruction: Instruction, path: str | None) -> Ro
     view, in_lds = operand.data, instruction.intrinsic == "wgmma"
     may_turn = in_lds and instruction.a.bits == 16 and instruction.shape[operand.side] % 16 == 0
     runs_across = view.fast_axis == operand.row_axis
-    is_direct = (
-        is_reachable(view) and (may_turn or not runs_across) and not (in_lds and is_decoded(operand, instruction))
-    )
+    is_direct = is_reachable(view) and not operand.is_broadcast(view)
+    is_direct &= (may_turn or not runs_across) and not (in_lds and is_decoded(operand, instruction))
     if path is not None and "ToLDS" not in path:
         raise ScheduleError(
             f"{instruction} takes its operands from LDS; use load_{operand.name}={BULK!r} or {COPIED!r}"

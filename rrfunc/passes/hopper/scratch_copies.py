@@ -21,16 +21,22 @@ from rrfunc.passes.support.chains import Chain, hardware, variable
 from rrfunc.passes.support.lanes import LaneLowering, split_off_scalars
 from rrfunc.passes.support.partial_sums import scratch, scratch_user
 from rrfunc.passes.support.products import Operand
-from rrfunc.passes.support.tensors import View
 
 _LANE_BYTES = 64
 _MOST_VECTORS = 1 << 31
 
 
-def copy_to_scratch(editor: Editor, operand: Operand, fast: int) -> tuple[Statement, User, list[SubDimension]]:
-    """The launch, and the copy that it makes: decoded, with aligned lines along axis `fast`, in the value's order."""
-    source, bits = operand.data, operand.dtype.bits
-    axes, count = _dense_axes(source, fast, 8 * WIDEST_SPAN // bits)
+def copy_to_scratch(
+    editor: Editor, operand: Operand, fast: int, tile_rows: int
+) -> tuple[Statement, User, list[SubDimension]]:
+    """The launch, and the copy that it makes: decoded, with aligned lines along axis `fast`, in the value's order.
+
+    A row that is broadcast is repeated to fill one tile.
+    """
+    source, bits, sizes = operand.data, operand.dtype.bits, list(operand.data.sizes)
+    if operand.is_broadcast(source):
+        sizes[operand.row_axis] = literal(tile_rows)
+    axes, count = _dense_axes(sizes, fast, 8 * WIDEST_SPAN // bits)
     parameter = evolve(scratch(f"copy_{len(editor.graph.parameters)}", operand.dtype, count), large=True)
     # A lane that turns the tensor writes whole sectors, and its neighbours read along the source's lines.
     turns_it = source.fast_axis == -3 - fast
@@ -73,9 +79,9 @@ def copy_to_scratch(editor: Editor, operand: Operand, fast: int) -> tuple[Statem
     return statement(Launch(workgroups), *body, COORDINATE=workgroup), scratch_user(parameter), axes
 
 
-def _dense_axes(source: View, fast: int, line_unit: int) -> tuple[list[SubDimension], Expr]:
+def _dense_axes(sizes: Sequence[Expr], fast: int, line_unit: int) -> tuple[list[SubDimension], Expr]:
     """The copy's axes, and how many elements it takes."""
-    axes, stride = list(source.axes), ONE + 0
+    axes, stride = [SubDimension(0, size, ONE) for size in sizes], ONE + 0
     for axis in (fast, -3 - fast, *range(-3, -len(axes) - 1, -1)):
         size = axes[axis].size
         axes[axis] = SubDimension(len(axes) + axis, size, simplify(stride))

@@ -74,18 +74,25 @@ class Chain:
         """An index that is 0 whatever `tag`'s is."""
         return self.digits(tag, 1)[1]
 
+    def collapsed(self, tag: int) -> int:
+        """The same, with the size of `tag`."""
+        collapsed = self.editor.add(Adhoc(self.size(tag)))
+        self.define(collapsed, self.zero(tag))
+        return collapsed
+
     def swizzle(self, row: int, column: int, masks: tuple[int, ...] = ()) -> list[int]:
         """A place for a bank swizzle, which changes nothing until it is given its masks."""
         swizzled = [self.editor.add(Adhoc(self.size(tag))) for tag in (row, column)]
         self._link(partial(Swizzle, masks=masks), partial(Swizzle, masks=masks), [row, column], swizzled)
         return swizzled
 
-    def address(self, memory: int, axes: Sequence[tuple[SubDimension, Sequence[int]]]) -> None:
-        """Index `memory` along these axes, each by its digits."""
+    def address(self, memory: int, axes: Sequence[tuple[SubDimension, Sequence[int]]]) -> list[int]:
+        """Index `memory` along these axes, each by its digits, and return their tags."""
         tags = [self.editor.add(axis) for axis, _ in axes]
         for tag, (_, digits) in zip(tags, axes, strict=True):
             self.define(tag, *digits)
         self._link(Join, Split, tags, [memory])
+        return tags
 
     def strided(self, memory: int, *terms: tuple[int, int]) -> None:
         """Index `memory` by the sum of each index times its stride."""

@@ -9,7 +9,7 @@ from attrs import asdict, evolve
 
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.schedule import LONGEST_SIDE, Schedule
 from rrfunc.passes.support.budget import wave_registers
 from rrfunc.passes.support.costs import Source, Trip, launch_cycles, sources, trip_of
 from rrfunc.passes.support.movement import Movement, Tile
@@ -44,7 +44,7 @@ class Chooser:
         self._instructions = self._choose_instructions()
         paired = [(source, each) for own, each in zip(self._sources, self._instructions, strict=True) for source in own]
         self._movement = Movement(graph.target, given, paired)
-        self._unit = _least_tile(paired)
+        self._unit, self._whole_unit = _least_tile(paired, False), _least_tile(paired, True)
         self.refusal: ScheduleError | None = None
         """Why the first choice that was tried is none."""
 
@@ -67,19 +67,24 @@ class Chooser:
     def choices(self) -> list[Choice]:
         """Best first."""
         found: list[Choice] = []
-        for tile in self._tiles():
-            try:
-                found += self._choices_for(tile)
-            except ScheduleError as refusal:
-                self.refusal = self.refusal or refusal
+        for unit in dict.fromkeys((self._whole_unit, self._unit)):
+            for tile in self._tiles(unit):
+                try:
+                    found += self._choices_for(tile)
+                except ScheduleError as refusal:
+                    self.refusal = self.refusal or refusal
+            if found and (self._given.tile or max(unit) <= _SIDES[-1]):
+                break
         return sorted(found, key=lambda choice: choice.cycles)
 
-    def _tiles(self) -> Iterator[Tile]:
+    def _tiles(self, least_tile: Tile) -> Iterator[Tile]:
         if self._given.tile is not None:
             yield self._given.tile
             return
+        if max(least_tile) > LONGEST_SIDE:
+            return
         sides = []
-        for size, unit, waves in zip(self._workload.problem, self._unit, self._given.waves or (1, 1), strict=False):
+        for size, unit, waves in zip(self._workload.problem, least_tile, self._given.waves or (1, 1), strict=False):
             least = lcm(unit, waves * self._instructions[0].m)
             usable = [side for side in _SIDES if side % least == 0] or [least]
             covering = next((side for side in usable if side >= size and side & (side - 1) == 0), usable[-1])
@@ -87,15 +92,15 @@ class Chooser:
                 [side for side in usable if side <= covering and (side & (side - 1) == 0 or size > 512)] or usable
             )
         # Lines of about 128 bytes fill a cache line.
-        bits = max(source.view.user.bits for source in self._sources[0] if source.block == 1)
+        bits = max(source.view.user.bits for source in self._sources[0] if not source.is_scale)
         line = 1 << (1024 // bits - 1).bit_length() if self._instructions[0].intrinsic else 16
-        depths = dict.fromkeys(lcm(self._unit[2], depth) for depth in (line, line // 2, 2 * line, line // 4))
+        depths = dict.fromkeys(lcm(least_tile[2], depth) for depth in (line, line // 2, 2 * line, line // 4))
         area = prod(self._workload.problem[:2]) * self._workload.batch
         for m, n in combinations(*(reversed(each) for each in sides)):
             # Many rounds of small tiles never beat fewer rounds of larger ones, unless those do not fit.
             is_wasteful = m * n < 128 * 128 and area > 16 * m * n * self._target.compute_units
             if not is_wasteful or m == n or m == sides[0][-1] < 128 or n == sides[1][-1] < 128:
-                yield from ((m, n, depth) for depth in depths)
+                yield from ((m, n, depth) for depth in depths if depth <= LONGEST_SIDE)
 
     def _waves(self, tile: Tile) -> tuple[int, int]:
         if self._given.waves is not None:
@@ -105,7 +110,7 @@ class Chooser:
         wanted = [self._given.swizzle_tile_a, self._given.swizzle_tile_b]
         rows = [
             each[0] if each else max(unit, 32 * bool(self._given.swizzle_scale))
-            for each, unit in zip(wanted, self._unit, strict=False)
+            for each, unit in zip(wanted, self._whole_unit, strict=False)
         ]
 
         def badness(waves: tuple[int, int]) -> tuple[object, ...]:
@@ -204,12 +209,11 @@ class Chooser:
         return evolve(schedule, unroll=given.unroll or lcm(choice.stages, *spans))
 
 
-def _least_tile(sources: Sequence[tuple[Source, Instruction]]) -> Tile:
-    """What every tile must be a multiple of."""
+def _least_tile(sources: Sequence[tuple[Source, Instruction]], whole: bool) -> Tile:
+    """What every tile must be a multiple of; if `whole`, every tile that cuts no block and no unit of a layout."""
     rows, depth = [1, 1], 1
     for source, instruction in sources:
-        user = source.view.user
-        unit = user.layout.unit if user.layout else (1, 1)
+        unit = source.operand.unit(source.view) if whole else (1, 1)
         rows[source.side] = lcm(rows[source.side], instruction.m, unit[0])
-        depth = lcm(depth, instruction.k, unit[1] * source.block, 8 if user.bits < 8 else 1)
+        depth = lcm(depth, instruction.k, unit[1], 8 if source.view.user.bits < 8 else 1)
     return rows[0], rows[1], depth

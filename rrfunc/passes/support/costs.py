@@ -5,6 +5,7 @@ from math import gcd
 from typing import NamedTuple
 
 from rrfunc.ir.expressions import ONE, ZERO
+from rrfunc.ir.ranges import value_range
 from rrfunc.passes.support.budget import operand_registers, wave_registers
 from rrfunc.passes.support.products import Operand, Product, needs_decoding
 from rrfunc.passes.support.staging import plan_staging
@@ -21,15 +22,28 @@ class Source(NamedTuple):
     """A tensor that the K loop reads: its name in the `Schedule`, and how many of K each element covers."""
 
     name: str
-    side: int
+    operand: Operand
     view: View
     block: int
     along_k: bool
     aligned_bits: int
+    widest_bits: int
+    """Of one load, if any alignment would do."""
+
+    @property
+    def side(self) -> int:
+        return self.operand.side
+
+    @property
+    def is_scale(self) -> bool:
+        return self.view is self.operand.scales
+
+    def is_cut(self, tile: Sequence[int]) -> bool:
+        return self.operand.is_cut(self.view, tile)
 
     def stored_tile(self, tile: Sequence[int]) -> tuple[int, int]:
         """The lines of its tile in memory, and their width."""
-        shape = tile[self.side], tile[2] // self.block
+        shape = tile[self.side], tile[2] // gcd(self.block, tile[2])
         if (layout := self.view.user.layout) is not None:
             return layout.stored_shape(*shape)
         return shape if self.along_k else shape[::-1]
@@ -42,7 +56,9 @@ def sources(product: Product) -> Iterator[Source]:
         aligned = view.aligned_bits(operand.k_axis if along_k else operand.row_axis)
         # A vector can run past the end of a row only if the next row lies after it.
         is_padded = along_k or (k.stride is not ZERO and k.size is not ONE)
-        return Source(name, operand.side, view, block, along_k, aligned if is_padded else 0)
+        aligned, bits = aligned if is_padded else 0, view.user.bits
+        has_room = along_k or value_range(k.stride)[0] * bits >= WIDE_BITS
+        return Source(name, operand, view, block, along_k, aligned, WIDE_BITS if has_room else max(aligned, bits))
 
     for operand in product.operands:
         yield source(operand.name, operand, operand.data, 1)
@@ -87,8 +103,9 @@ def trip_of(
     fragments = [0, 0]
     for source, path, padding in tensors:
         bits, (lines, width) = source.view.user.bits, source.stored_tile(tile)
-        own_bits = rows[source.side] * tile[2] // source.block * bits // lanes
-        load_bits = WIDE_BITS if source.aligned_bits >= 8 * target.global_align else max(source.aligned_bits, bits)
+        own_bits = rows[source.side] * tile[2] // gcd(source.block, tile[2]) * bits // lanes
+        is_aligned = source.aligned_bits >= 8 * target.global_align
+        load_bits = min(source.widest_bits, WIDE_BITS) if is_aligned else max(source.aligned_bits, bits)
         fragments[source.side] += own_bits // 32
         fetched += lines * width * bits // 8
         if "ToLDS" in path:
@@ -102,7 +119,7 @@ def trip_of(
             held += own_loads + staged * ({16: 1, 32: 1, 64: 2, 8: 3}.get(bits, 8) if plan.turned else 1)
             held += own_loads * (load_bits < 32)
             others += plan.slots * plan.turned * min(bits, 16) // 16 * (1 if bits == 16 else 2) // 2
-            others += own_bits // (WIDE_BITS if source.block == 1 else 16) + own_loads * (1 if plan.direct else 3)
+            others += own_bits // (16 if source.is_scale else WIDE_BITS) + own_loads * (1 if plan.direct else 3)
         else:
             own_loads = own_bits // gcd(load_bits if source.along_k else bits, own_bits)
             held += own_loads + own_bits // 32
@@ -127,7 +144,7 @@ def trip_of(
     # Amid much other arithmetic, LLVM cannot keep a full file of accumulators in place.
     shortfall += max(results - 160, 0) * bool(decoded)
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
-    is_direct = all(path == "BufferToLDS" for source, path, _ in tensors if source.block == 1)
+    is_direct = all(path == "BufferToLDS" for source, path, _ in tensors if not source.is_scale)
     return Trip(
         cycles, lds_bytes, results, least, wanted, multiplies + others, shortfall, fetching, read / lds_rate, is_direct
     )

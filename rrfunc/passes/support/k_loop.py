@@ -11,7 +11,6 @@ from rrfunc.ir.dimensions import (
     MacroTileNumber,
     OperandIndex,
     Storage,
-    SubDimension,
     ThreadTile,
 )
 from rrfunc.ir.editor import Editor
@@ -25,7 +24,7 @@ from rrfunc.passes.support.grid import ALONG_K, K_LOOP
 from rrfunc.passes.support.lanes import reading_tiles
 from rrfunc.passes.support.products import ROLES, Operand, Product
 from rrfunc.passes.support.results import Results
-from rrfunc.passes.support.stored_layouts import stored_axes
+from rrfunc.passes.support.stored_layouts import address_unpadded, stored_axes
 from rrfunc.passes.support.tensors import View
 from rrfunc.passes.support.tiling import Tiling
 from rrfunc.targets import SCALE_BLOCK
@@ -124,36 +123,42 @@ class KLoop:
         jam, turn, within = chain.digits(element, row_slots // run, run)
         group, row = chain.digits(self._results.lane, self._tiling.instruction.m)
         along_k = [turn, group, within] if groups > 1 else [turn, within]
-        if sharing > 1:
-            along_k = chain.digits(chain.number(*along_k), sharing)[:1]
-        row = chain.number(*self._results.operand_row(chain, operand.side, jam, row), kind=OperandIndex, dim=0)
-        user = editor.add(view.user)
-        chain.address(user, self._axes(chain, operand, view, row, chain.number(*along_k, kind=OperandIndex, dim=1)))
+        user = self._address(
+            chain, operand, view, self._results.operand_row(chain, operand.side, jam, row), along_k, sharing
+        )
         tile = editor.add(ThreadTile(view.user.dtype, slots, name))
+        reaches = not view.user.large if operand.is_cut(view, self._tiling.tile) else view.fits_buffers
         load = LoadGlobal(
             tuple(range(slots)),
             at=((editor.coordinate(self._k_tile), editor.coordinate(self._counter)),),
-            buffered=getattr(editor.graph.schedule, f"load_{name}").startswith("Buffer") and view.fits_buffers,
+            buffered=getattr(editor.graph.schedule, f"load_{name}").startswith("Buffer") and reaches,
         )
         self._body.append(statement(load, USER=user, TILE=tile, ELEMENT=element))
         return tile
 
-    def _axes(
-        self, chain: Chain, operand: Operand, view: View, row: int, k: int
-    ) -> list[tuple[SubDimension, Sequence[int]]]:
-        k_axis = view.axes[operand.k_axis]
+    def _address(
+        self, chain: Chain, operand: Operand, view: View, rows: Sequence[int], along_k: Sequence[int], sharing: int
+    ) -> int:
+        """A `User` for the view, indexed by these digits within the tile."""
+        layout, is_cut = view.user.layout, operand.is_cut(view, self._tiling.tile)
+        row_tile, row = self._numbers[operand.row_axis], chain.number(*rows, kind=OperandIndex, dim=0)
+        if operand.is_broadcast(view):
+            row_tile, row = chain.zero(row_tile), chain.collapsed(row)
+        if is_cut:  # No tile of the stored array matches the product's, so the indices count from the matrix's start.
+            row, along_k = chain.number(row_tile, row), [self._k_tile, *along_k]
+        if sharing > 1:
+            along_k = chain.digits(chain.number(*along_k), sharing)[:1]
+        k_axis, row_axis = view.axes[operand.k_axis], view.axes[operand.row_axis]
         k_axis = evolve(k_axis, size=simplify(ceil_divide(k_axis.size, k_axis.block)), block=1)
-        row_axis = view.axes[operand.row_axis]
-        if row_axis.size is ONE and view.user.layout is None:
+        if row_axis.size is ONE and layout is None:
             row_axis = evolve(row_axis, stride=ZERO)  # A lone row's stride says nothing about order or alignment.
-        matrix = [(row_axis, row), (k_axis, k)]
-        if view.user.layout is not None:
-            matrix = stored_axes(chain, view.user.layout, *matrix)
+        matrix = [(row_axis, row), (k_axis, chain.number(*along_k, kind=OperandIndex, dim=1))]
+        if layout is not None:
+            matrix = stored_axes(chain, layout, *matrix)
         batch = zip(view.axes[-3::-1], self._numbers[-3::-1], strict=False)
-        axes: list[tuple[SubDimension, Sequence[int]]] = [
-            (axis, [chain.zero(number) if axis.size is ONE else number]) for axis, number in batch
-        ]
-        numbers = self._numbers[operand.row_axis], self._k_tile
-        for dim, ((axis, index), number) in enumerate(zip(matrix, numbers, strict=True)):
-            axes.append((axis, [number, chain.number(index, kind=MacroTileIndex, dim=dim)]))
-        return axes
+        axes = [(axis, [chain.zero(number) if axis.size is ONE else number]) for axis, number in batch]
+        for dim, ((axis, index), number) in enumerate(zip(matrix, (row_tile, self._k_tile), strict=True)):
+            axes.append((axis, [index] if is_cut else [number, chain.number(index, kind=MacroTileIndex, dim=dim)]))
+        user = self._editor.add(view.user)
+        address_unpadded(chain, user, axes, layout, k_axis.size)
+        return user

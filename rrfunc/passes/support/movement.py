@@ -11,6 +11,8 @@ from rrfunc.passes.support.scale_tiles import swizzle_tile
 from rrfunc.targets import Instruction, Target
 
 Tile = tuple[int, int, int]
+_DIRECT_ALIGN_BITS = 32
+"""Of a load straight into LDS. Other loads take any address."""
 
 
 class Movement:
@@ -18,15 +20,28 @@ class Movement:
 
     def __init__(self, target: Target, given: Schedule, sources: Sequence[tuple[Source, Instruction]]) -> None:
         self._target, self._given = target, given
-        self._scales = [(source, instruction) for source, instruction in sources if source.block > 1]
+        self._scales = [(source, instruction) for source, instruction in sources if source.is_scale]
         names = dict.fromkeys(source.name for source, _ in sources)
         self._named = {name: [each for each in sources if each[0].name == name] for name in names}
         self.must_swizzle = bool(given.swizzle_scale or given.swizzle_tile_a or given.swizzle_tile_b)
 
     def path(self, name: str, tile: Tile) -> str:
-        if (given := getattr(self._given, f"load_{name}")) is not None:
+        sources, given = [source for source, _ in self._named[name]], getattr(self._given, f"load_{name}")
+        if cut := [source for source in sources if source.is_cut(tile)]:
+            if "ToLDS" in str(given):
+                raise ScheduleError(
+                    f"load_{name}={given!r} needs a tile that is a multiple of {cut[0].operand.unit(cut[0].view)} rows "
+                    f"and depth, for its blocks and layout; change the tile, or use load_{name}='BufferToVGPR'"
+                )
+            return given or ("GlobalToVGPR" if any(source.view.user.large for source in cut) else "BufferToVGPR")
+        is_aligned = all(source.aligned_bits >= _DIRECT_ALIGN_BITS for source in sources)
+        if given == "BufferToLDS" and self._target.direct_to_lds_bytes and not is_aligned:
+            raise ScheduleError(
+                f"load_{name}='BufferToLDS' needs a contiguous axis and rows aligned to 4 bytes; "
+                f"give the Tensor an `align`, or use load_{name}='BufferToLDSViaVGPR'"
+            )
+        if given is not None:
             return str(given)
-        sources = [source for source, _ in self._named[name]]
         if not all(source.view.fits_buffers for source in sources):
             return "GlobalToLDSViaVGPR"
         is_direct = all(self._suits_direct(source, tile) for source in sources) and self.pad(name, tile)[0] % 1024 == 0
@@ -34,8 +49,8 @@ class Movement:
 
     def _suits_direct(self, source: Source, tile: Tile) -> bool:
         bits, target = source.view.user.bits, self._target
-        is_readable = source.along_k or source.block > 1 or bits in target.transposing_reads
-        is_aligned = source.aligned_bits >= (32 if source.along_k else 128)
+        is_readable = source.along_k or source.is_scale or bits in target.transposing_reads
+        is_aligned = source.aligned_bits >= (_DIRECT_ALIGN_BITS if source.along_k else 128)
         is_whole = source.stored_tile(tile)[1] * bits % 32 == 0 and bits != 6
         return 16 in target.direct_to_lds_bytes and is_readable and is_aligned and is_whole
 

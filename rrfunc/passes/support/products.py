@@ -1,13 +1,13 @@
 """Reads the products of a graph that is not yet lowered, and finds the instructions that can compute them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
 from rrfunc.errors import GraphError, TargetError, UnsupportedError
 from rrfunc.ir.dimensions import VGPR, Storage
 from rrfunc.ir.effects import effects
-from rrfunc.ir.expressions import Expr
+from rrfunc.ir.expressions import ONE, Expr
 from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
 from rrfunc.ir.operations import Assign, Role, TensorContraction
 from rrfunc.numerics.dtypes import DataType, bf16, e8m0, f16, f32
@@ -31,6 +31,21 @@ class Operand:
     block: int
     scale_type: DataType | None
     """Of the scale that the product itself applies, which is a single one if there are no `scales`."""
+    rows: Expr
+    """The output's size along its side."""
+
+    def is_broadcast(self, view: View) -> bool:
+        """Whether its data or scales have one row, which stands for all of the output's."""
+        return view.axes[self.row_axis].size is ONE and self.rows is not ONE
+
+    def unit(self, view: View) -> tuple[int, int]:
+        """The rows and the depth of the least tile that cuts no block, and no unit of the layout."""
+        rows, depth = view.user.layout.unit if view.user.layout else (1, 1)
+        return rows, depth * (self.block if view is self.scales else 1)
+
+    def is_cut(self, view: View, tile: Sequence[int]) -> bool:
+        rows, depth = self.unit(view)
+        return bool(tile[self.side] % rows or tile[2] % depth)
 
     @property
     def name(self) -> str:
@@ -70,33 +85,35 @@ def products(graph: KernelGraph) -> list[Product]:
     if not contractions:
         return []
     writers = {tag: each for each in graph.program for tag, _ in effects(each).writes}
-    swapped = output_view(graph).fast_axis != -2
+    output = output_view(graph)
     return [
         Product(
             each,
-            (_operand(graph, each, 0, writers), _operand(graph, each, 1, writers)),
+            (_operand(graph, each, 0, writers, output), _operand(graph, each, 1, writers, output)),
             graph.coordinates.node(each.links["DEST"], Storage).dtype,
-            swapped,
+            output.fast_axis != -2,
         )
         for each in contractions
     ]
 
 
-def _operand(graph: KernelGraph, contraction: Statement, side: int, writers: dict[int, Statement]) -> Operand:
+def _operand(
+    graph: KernelGraph, contraction: Statement, side: int, writers: dict[int, Statement], output: View
+) -> Operand:
     assert isinstance(contraction.operation, TensorContraction)
     value, scale = contraction.links[ROLES[side][0]], contraction.links.get(ROLES[side][1])
-    pending, needed = [value], set()
+    pending, needed = [value], dict[int | None, Statement]()
     while pending:
-        tag = pending.pop()
+        tag = pending.pop(0)
         if not isinstance(graph.coordinates.nodes[tag], VGPR) and writers[tag].tag not in needed:
-            needed.add(writers[tag].tag)
+            needed[writers[tag].tag] = writers[tag]
             if isinstance(writers[tag].operation, Assign):
                 pending += [read for read, _ in effects(writers[tag]).reads]
     sources = [each for each in graph.program if each.tag in needed]
     steps = tuple(each for each in sources if isinstance(each.operation, Assign))
-    loaded = [view_of(graph, each) for each in sources if isinstance(each.operation, LOADS)]
-    data = [view for view in loaded if view.axes[-1 - side].block == 1]
-    scales = [view for view in loaded if view not in data]
+    loaded = [view_of(graph, each) for each in needed.values() if isinstance(each.operation, LOADS)]
+    loaded.sort(key=lambda view: view.axes[-1 - side].block)
+    data, scales = loaded[:1], loaded[1:]
     block = scales[0].axes[-1 - side].block if scales else contraction.operation.blocks[side]
     if scale is not None and not isinstance(graph.coordinates.nodes[scale], VGPR):
         scales.append(view_of(graph, writers[scale]))
@@ -104,15 +121,18 @@ def _operand(graph: KernelGraph, contraction: Statement, side: int, writers: dic
         raise GraphError(f"operand {'AB'[side]} of a product must be one tensor, converted or scaled")
     dtype = graph.coordinates.node(value, Storage).dtype
     scale_type = None if scale is None else graph.coordinates.node(scale, Storage).dtype
-    return Operand(side, value, dtype, data[0], steps, scales[0] if scales else None, block, scale_type)
+    rows = output.sizes[side - 2]
+    return Operand(side, value, dtype, data[0], steps, scales[0] if scales else None, block, scale_type, rows)
 
 
-def _holds(wide: DataType, operand: Operand) -> bool:
-    """Whether every value of the operand, scaled, is a value of `wide`."""
+def _holds(wide: DataType, operand: Operand, flushes: bool) -> bool:
+    """Whether every value of the operand, scaled, is a value of `wide`; if it `flushes`, a normal one."""
     narrow = operand.dtype
     if operand.scale_type is not None and (operand.scale_type is not e8m0 or wide is f16):
         return False
     if narrow.is_float:
+        if flushes and narrow is not wide and narrow.bias + narrow.mantissa_bits > wide.bias:
+            return False
         return narrow.mantissa_bits <= wide.mantissa_bits and narrow.bias <= wide.bias + 1
     return narrow.bits - narrow.is_signed <= wide.mantissa_bits + 1
 
@@ -125,9 +145,9 @@ def _offered(target: Target, product: Product) -> Iterator[Instruction]:
         for instruction in target.instructions(first.dtype, second.dtype, accumulator):
             if instruction.scales_per_lane or not scaled:
                 yield instruction
-    # Decoding to f16 takes fewer instructions, but gfx90a flushes the subnormals that bf8 would become.
-    for wide in (bf16, f16) if target.name == "gfx90a" or not isinstance(target, Amd) else (f16, bf16):
-        if all(_holds(wide, operand) for operand in operands):
+    # Decoding to f16 takes fewer instructions on AMD's GPUs.
+    for wide in (bf16, f16) if target.flushes_halves or not isinstance(target, Amd) else (f16, bf16):
+        if all(_holds(wide, operand, target.flushes_halves) for operand in operands):
             yield from target.instructions(wide, wide, accumulator)
     if accumulator is f32 or not accumulator.is_float or accumulator.bits > 32:
         yield from target.instructions(accumulator, accumulator, accumulator)

@@ -35,6 +35,8 @@ def swizzle_tile(
         raise ScheduleError(
             f"swizzle_scale needs the rows of {name} to be aligned to 4 bytes; give the Tensor an `align`"
         )
+    if scales.is_cut(tile):
+        raise ScheduleError(f"swizzle_scale needs a tile that holds whole units of the layout of {name}")
     if asked not in (None, *SWIZZLE_TILES):
         raise ScheduleError(f"swizzle_tile_{name[-1]} must be one of {SWIZZLE_TILES}, not {asked}")
     rows, blocks = tile[scales.side] // waves[scales.side], tile[2] // SCALE_BLOCK
