@@ -12,9 +12,11 @@ from rrfunc.ir.evaluate import Array
 from rrfunc.ir.expressions import Literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.operations import TensorContraction
-from rrfunc.ir.signature import Parameter
+from rrfunc.ir.signature import Parameter, read_by_formulas
+from rrfunc.numerics.arranging import pad_for_layout
 from rrfunc.numerics.block_scaled import BlockScaled
-from rrfunc.numerics.dtypes import DataType, bool_, e8m0
+from rrfunc.numerics.dtypes import DataType, as_dtype, bool_, e8m0
+from rrfunc.numerics.layouts import Layout
 from rrfunc.numerics.stored import Stored
 from rrfunc.numerics.views import Geometry, Shape
 
@@ -57,11 +59,20 @@ def _values(rng: np.random.Generator, dtype: DataType, shape: Shape, kind: str, 
         return np.asarray(values).astype(dtype.numpy)
 
 
+def _with_poisoned_padding(values: Array, axis: int, layout: Layout) -> Stored:
+    """Every bit of the padding is set, which is a NaN in most types that have one."""
+    whole = pad_for_layout(values, layout, axis)
+    whole[...] = np.full(whole.itemsize, (1 << min(as_dtype(whole.dtype).bits, 8)) - 1, np.uint8).view(whole.dtype)
+    whole[tuple(map(slice, values.shape))] = values
+    stored = Stored.of(whole, axis, layout)
+    return Stored(stored.storage, stored.dtype, values.shape, axis, layout)
+
+
 def placed(parameter: Parameter, values: Array, gap: int) -> Any:
     """The values in memory that suits the parameter, with junk in the `gap` after each row."""
     if parameter.layout:
         assert parameter.k_axis is not None
-        return Stored.of(values, parameter.k_axis, parameter.layout)
+        return _with_poisoned_padding(values, parameter.k_axis, parameter.layout)
     if parameter.bits < 8:
         units = [isinstance(stride, Literal) and stride.value == 1 for stride in parameter.strides]
         return Stored.of(values, units.index(True)) if parameter.part else values
@@ -84,11 +95,14 @@ def make_arguments(
     rng = np.random.default_rng(seed)
     has_product = bool(graph.control.tags_of(TensorContraction) or graph.workgroup_size)
     arguments: dict[int, Any] = {}
+    on_host = read_by_formulas(graph.parameters)
     for each in (parameter for parameter in graph.parameters if parameter.role == "input"):
         rough = "awkward" if each.elementwise or not has_product else "real"
         kind = "scale" if each.part == "scales" else "exact" if exact else rough
         values = _values(rng, each.dtype, shapes[each.name], kind, lead=seed % 2 == 0)
         value = values[()] if each.by_value else placed(each, values, seed % 3)
+        if each in on_host:
+            value = value.item()
         if each.part and not isinstance(value, Stored):
             value = Stored(value, each.dtype)
         if each.part == "scales":

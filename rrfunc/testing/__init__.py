@@ -11,28 +11,34 @@ from rrfunc.testing.blame import Verdict, find_guilty_pass
 from rrfunc.testing.comparison import assert_same_bits
 from rrfunc.testing.examples import Case, cases, commands, graphs, inputs
 from rrfunc.testing.formulas import expressions, indices
-from rrfunc.testing.functions import Computation, computations, elementwise, products
+from rrfunc.testing.functions import Computation, computations, crowded, elementwise, products
+from rrfunc.testing.idioms import Idiom, idioms
 from rrfunc.testing.laws import BrokenLaw, Tally, check_laws, check_pass
 from rrfunc.testing.renumbering import renumber
-from rrfunc.testing.scheduling import schedules
+from rrfunc.testing.scheduling import any_schedules, default_schedules, schedules
 from rrfunc.testing.searching import search
 
 __all__ = [
     "BrokenLaw",
     "Case",
     "Computation",
+    "Idiom",
     "Tally",
     "Verdict",
+    "any_schedules",
     "assert_same_bits",
     "cases",
     "check_laws",
     "check_pass",
     "commands",
     "computations",
+    "crowded",
+    "default_schedules",
     "elementwise",
     "expressions",
     "find_guilty_pass",
     "graphs",
+    "idioms",
     "indices",
     "inputs",
     "products",

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 from rrfunc.binding.samples import EXACT_LIMIT
-from rrfunc.numerics.dtypes import DataType, bf8, bf16, f16, f32, f64, fp8, i8, i32, i64, u8, u32
+from rrfunc.numerics.dtypes import DTYPES, DataType, bf8, bf16, f16, f32, f64, fp8, i8, i32, i64, u8, u32
 
 ELEMENT_TYPES = (f32, f16, i32, u32, f32, bf16, f64, i8, u8, i64, f32, u32, i32, f16)
 _CASTS = (f16, f32, bf16, i32, f64, u32, i8, fp8, bf8, i64, u8)
+_OUTPUT_TYPES = (*_CASTS, *(each for each in DTYPES if each not in _CASTS))
 _FLOAT_CONSTANTS = (2.0, 1.0, 0.0, 3.0, -1.0, 0.5, 4.0, -2.5)
 _INTEGER_CONSTANTS = (2, 1, 0, 3, 4, -1, 7, 8)
-_SOURCES = ("constant", "full", "earlier", "row", "scalar", "column", "full", "earlier", *["constant"] * 5)
+_SOURCES = ("constant", "full", "earlier", "row", "scalar", "column", "full", "earlier", "number", *["constant"] * 5)
 
 _ANY = ("{x} + {y}", "{x} * {y}", "{x} - {y}", "{x} + {y}", "{x} * {y}", "{x} - {y}", "-{x}")
 _OF_FORM = ("cast", "cast", "again", "again", "again", "twin")
@@ -63,7 +64,7 @@ class Value(NamedTuple):
 
 
 class Chain:
-    """`declare(kind, dtype)` adds an argument: "full", "row", "column" or "scalar"."""
+    """`declare(kind, dtype)` adds an argument: "full", "row", "column", "scalar" or "number"."""
 
     def __init__(
         self, first: Value, declare: Callable[[str, DataType], str], *, exact_sums: bool, approximate: bool
@@ -100,6 +101,18 @@ class Chain:
     def _define(self, value: Value, text: str) -> None:
         self.lines.append(f"{value.name} = {text}")
         self.values.append(value if value.is_exact and value.dtype.is_float else value._replace(unit=0))
+
+    def convert_result(self, pick: int) -> None:
+        """To any type at all, by way of a range that every type holds."""
+        x, dtype = self.values[-1], _OUTPUT_TYPES[pick % len(_OUTPUT_TYPES)]
+        if x.dtype.is_float and (dtype.is_integer or x.dtype not in ELEMENT_TYPES):
+            self._cast(x, f32)
+            x = self.values[-1]
+            self._define(
+                Value(f"t{len(self.values)}", f32, 100, 0), f"rr.where({x.name} > 0, rr.minimum({x.name}, 100), 0)"
+            )
+            x = self.values[-1]
+        self._define(Value(f"t{len(self.values)}", dtype, unit=0), f"{x.name}.astype({dtype.numpy_name!r})")
 
     def _cast(self, x: Value, dtype: DataType) -> None:
         # NumPy leaves the conversion of a float that an integer cannot hold to the platform.

@@ -1,6 +1,6 @@
 """Strategies for whole examples: a command, a target, a schedule and arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import islice, takewhile
 from typing import Any
@@ -23,15 +23,8 @@ from rrfunc.numerics.views import Shape
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which
 from rrfunc.targets import TARGETS, Target
-from rrfunc.testing.functions import (
-    LAYOUT_CODE,
-    OPERANDS,
-    Computation,
-    computations,
-    elementwise,
-    products,
-    scales_shape,
-)
+from rrfunc.testing.functions import Computation, computations, elementwise, products
+from rrfunc.testing.operands import LAYOUT_CODE, OPERANDS, scales_shape
 from rrfunc.testing.scheduling import schedules
 
 _SEEDS = st.integers(0, 255)
@@ -97,7 +90,7 @@ class Case:
 
 def _spec_text(spec: Tensor | Scalar | ScaledTensor) -> str:
     if isinstance(spec, ScaledTensor):
-        return f"rr.ScaledTensor({_spec_text(spec.data)}, {_spec_text(spec.scales)}, axis={spec.axis})"
+        return f"rr.ScaledTensor({_spec_text(spec.data)}, {_spec_text(spec.scales)}, {spec.axis}, {spec.block})"
     plain = Scalar(spec.dtype) if isinstance(spec, Scalar) else Tensor(spec.dtype, spec.rank)
     given = attrs.asdict(spec, recurse=False, filter=lambda field, value: value != getattr(plain, field.name))
     rank = [] if isinstance(spec, Scalar) else [str(spec.rank)]
@@ -111,6 +104,8 @@ def _spec_text(spec: Tensor | Scalar | ScaledTensor) -> str:
 
 def describe_arguments(arguments: Sequence[Any]) -> str:
     def text(value: Any) -> str:
+        if type(value) in (int, float):
+            return repr(value)
         small = not isinstance(value, BlockScaled) and getattr(value, "size", _ELEMENTS_SHOWN + 1) <= _ELEMENTS_SHOWN
         return str(value.tolist()) if small else f"<{value.dtype} of shape {value.shape}>"
 
@@ -123,12 +118,13 @@ def cases(
     /,
     functions: st.SearchStrategy[Computation] | None = None,
     targets: Sequence[Target | str] | None = None,
+    scheduling: Callable[..., st.SearchStrategy[Schedule]] = schedules,
     **fixed: Any,
 ) -> Case:
     """`functions` is `computations()` unless given, and `fixed` are fields that every schedule has."""
     computation = draw(computations() if functions is None else functions)
     target = str(draw(st.sampled_from(targets or _TARGETS)))
-    schedule = draw(schedules(translate(computation.command, target), **fixed))
+    schedule = draw(scheduling(translate(computation.command, target), **fixed))
     return Case(computation, target, schedule, draw(_SEEDS))
 
 

@@ -1,5 +1,6 @@
 """The laws that every pass obeys, and the search for a small graph on which one does not."""
 
+import math
 from collections import Counter
 
 from attrs import define
@@ -109,13 +110,14 @@ def check_pass(
     examples: int = 40,
     tries: int | None = None,
     seed: int = 0,
-    shrink_seconds: float = 12,
+    shrink_tries: int = 400,
+    shrink_seconds: float = math.inf,
 ) -> Tally:
     """Raise `BrokenLaw`, an `AssertionError`, with a shrunk example, unless the pass obeys every law.
 
     It gets graphs as they are `before` or `after` a pass of the pipeline; by default, as early as its `needs` allow.
     The search goes on until it has changed `examples` graphs or has generated `tries`, and fails if it changes none.
-    After a failure it looks for a smaller example for up to `shrink_seconds` of CPU time.
+    After a failure it tries `shrink_tries` smaller examples, or as many as fit in `shrink_seconds` of CPU time.
     """
     if before is not None and after is not None:
         raise ArgumentError("give check_pass either before or after, not both")
@@ -153,12 +155,22 @@ def check_pass(
 
     failures, limit = list[BrokenLaw](), tries or max(_TRIES, 10 * examples)
     try:
-        search(sources, changes, examples=examples, tries=limit, seed=seed, shrink_seconds=shrink_seconds / 4)
+        search(
+            sources,
+            changes,
+            examples=examples,
+            tries=limit,
+            seed=seed,
+            shrink_tries=shrink_tries // 10,
+            shrink_seconds=shrink_seconds / 4,
+        )
     except BrokenLaw as failure:
         failures.append(failure)
     if failures:
         assert failures[0].case is not None
-        reduce_case(failures[0].case, fails_alike, shrink_seconds * 3 / 4, keep_types=exact)
+        reduce_case(
+            failures[0].case, fails_alike, shrink_tries - shrink_tries // 10, shrink_seconds * 3 / 4, keep_types=exact
+        )
         raise failures[-1]
     if not tally.changed:
         raise BrokenLaw(

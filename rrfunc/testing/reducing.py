@@ -12,15 +12,18 @@ from rrfunc.errors import Error
 from rrfunc.frontend import Scalar, ScaledTensor, Spec, Tensor
 from rrfunc.ir.schedule import Schedule
 from rrfunc.testing.examples import Case
-from rrfunc.testing.functions import Computation, accumulator_of
+from rrfunc.testing.functions import Computation
 
 _NAME = re.compile(r"\b(?:[tx]\d+|[abcs])\b")
+_PRODUCT_COST = 4
+"""A case with a product counts as this many tries."""
 
 
-def reduce_case(case: Case, fails: Callable[[Case], bool], seconds: float, *, keep_types: bool) -> None:
+def reduce_case(case: Case, fails: Callable[[Case], bool], tries: int, seconds: float, *, keep_types: bool) -> None:
     """Offer `fails` ever smaller cases, each made from the last for which it was true."""
     deadline, candidates = time.process_time() + seconds, _smaller(case, keep_types)
-    while time.process_time() < deadline and (candidate := next(candidates, None)):
+    while tries > 0 and time.process_time() < deadline and (candidate := next(candidates, None)):
+        tries -= _PRODUCT_COST if candidate.computation.problem else 1
         with suppress(Error):  # An edit may leave a function that is ill-typed.
             if fails(candidate):
                 candidates = _smaller(candidate, keep_types)
@@ -56,9 +59,8 @@ def _shorter(old: Computation, keep_types: bool) -> Iterator[Computation]:
         return Computation(f"def f({', '.join(used)}):\n{body}", specs, shapes, *product)
 
     if old.problem and len(lines) > 1:
-        first, shape = old.specs[0], (*old.shapes[0][:-2], *old.problem[:2])
-        dtype = accumulator_of((first.data if isinstance(first, ScaledTensor) else first).dtype)
-        arguments = {"t0": (Tensor(dtype, len(shape)), shape), **arguments}
+        shape = *old.shapes[0][:-2], *old.problem[:2]
+        arguments = {"t0": (Tensor(old.product_type, len(shape)), shape), **arguments}
         yield written(lines[1:], results)
         del arguments["t0"]
     whole = {next(iter(arguments)), *(_NAME.findall(line)[0] for line in lines)} - {"a"}

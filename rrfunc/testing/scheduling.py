@@ -6,7 +6,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.ir.schedule import LOAD_PATHS, STORE_PATHS, STREAM_K_MODES, Schedule
+from rrfunc.ir.schedule import LOAD_PATHS, LONGEST_SIDE, STORE_PATHS, STREAM_K_MODES, Schedule
 from rrfunc.passes.support.products import Product, instructions_for, products
 from rrfunc.passes.support.tensors import View
 from rrfunc.targets import Instruction, Mma, Target
@@ -16,6 +16,27 @@ from rrfunc.testing.hopper_scheduling import tensor_core_fields
 _SWIZZLE_TILE = 64, 4
 _MOST_INSTRUCTIONS = 24
 """In one trip of a wave. Longer trips find no other faults, and take far longer to check."""
+_SIDES = st.sampled_from((64, 16, 32, 96, 128, 256, 512, LONGEST_SIDE))
+_WAVES = st.sampled_from((1, 2, 4, 8, 3))
+_RANGES: dict[str, st.SearchStrategy[Any]] = {
+    "tile": st.tuples(_SIDES, _SIDES, _SIDES),
+    "waves": st.tuples(_WAVES, _WAVES),
+    "instruction": st.sampled_from(((16, 16, 16), (32, 32, 8), (64, 128, 16), (16, 16, 4), (16, 16, 2))),
+    "stages": st.integers(1, 8),
+    "unroll": st.sampled_from((1, 2, 8, 24, 32)),
+    "vector": st.sampled_from((1, 3, 16, 64)),
+    "store": st.sampled_from(STORE_PATHS),
+    "stream_k": st.sampled_from(STREAM_K_MODES),
+    "workgroups": st.sampled_from((1, 2, 7, 300)),
+    "workgroup_mapping": st.tuples(st.sampled_from((0, 1, 8)), st.integers(0, 9)),
+    "xcc_remap": st.integers(1, 64),
+    "cluster": st.sampled_from(((1, 1), (2, 1), (1, 2), (2, 2))),
+    "split_k": st.sampled_from((1, 2, 7, 1024)),
+    **dict.fromkeys(("load_a", "load_b", "load_scale_a", "load_scale_b"), st.sampled_from(LOAD_PATHS)),
+    **dict.fromkeys(("pad_a", "pad_b"), st.sampled_from(((0, 0), (1024, 16), (100, 3)))),
+    **dict.fromkeys(("swizzle_tile_a", "swizzle_tile_b"), st.sampled_from(((64, 4), (32, 8), (7, 7)))),
+    **dict.fromkeys(("prefetch", "prefetch_scale", "interleave", "bank_swizzle", "swizzle_scale"), st.booleans()),
+}
 
 
 def _sometimes(one_in: int, *values: Any) -> st.SearchStrategy[Any]:
@@ -32,7 +53,7 @@ def schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
     found = products(graph)
     if not found:
         fields = {"vector": draw(_sometimes(2, 1, 2, 4, 8)), "waves": draw(_sometimes(2, (1, 1), (2, 1)))}
-        return Schedule(**fields | fixed)
+        return Schedule(**(draw(_any_fields()) if draw(rarely(6)) else {}) | fields | fixed)
     offered = instructions_for(graph.target, found[0])
     if isinstance(offered[0], Mma):
         if not draw(rarely(8)):
@@ -45,6 +66,29 @@ def schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
     return Schedule(**_tiling(draw, found[0], instruction, fields) | fields)
 
 
+@st.composite
+def default_schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
+    """What `jit` gives for a problem of any size. The compiler chooses the rest, and may refuse none of these."""
+    sizes = st.sampled_from((4096, 1, 16, 48, 200, 768, 2048, 14336, 50257))
+    hints = {"problem": draw(st.none() | st.tuples(sizes, sizes, sizes)), "batch": draw(_sometimes(4, 8))}
+    return Schedule(**hints | fixed)
+
+
+@st.composite
+def any_schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
+    """A few fields, each from the whole of its range, whether or not they suit the graph or each other."""
+    fields = draw(_any_fields())
+    if (found := products(graph)) and draw(st.booleans()):
+        fields["instruction"] = draw(st.sampled_from(instructions_for(graph.target, found[0]))).shape
+    return Schedule(**fields | fixed)
+
+
+@st.composite
+def _any_fields(draw: st.DrawFn) -> dict[str, Any]:
+    names = draw(st.lists(st.sampled_from(("tile",) * 8 + ("vector", "unroll") * 2 + (*_RANGES,)), max_size=5))
+    return {name: draw(_RANGES[name]) for name in names}
+
+
 def _least_share(product: Product, instruction: Instruction, swizzled: bool = False) -> list[int]:
     """The smallest tile of one wave that holds whole instructions, and whole units of every layout."""
     # Shallow instructions take several steps in a trip, or the K loop would be long.
@@ -53,7 +97,8 @@ def _least_share(product: Product, instruction: Instruction, swizzled: bool = Fa
         for view, block in ((operand.data, 1), (operand.scales, operand.block)):
             natural = _SWIZZLE_TILE if block > 1 and swizzled else (1, 1)
             rows, depth = view.user.layout.unit if view and view.user.layout else natural
-            share[operand.side], share[2] = lcm(share[operand.side], rows), lcm(share[2], depth * block)
+            if lcm(rows, 16) <= 64 and lcm(depth * block, 16) <= 256:  # The tile cuts any larger unit.
+                share[operand.side], share[2] = lcm(share[operand.side], rows), lcm(share[2], depth * block)
     return share
 
 

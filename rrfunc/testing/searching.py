@@ -27,21 +27,24 @@ def search(
     examples: int,
     tries: int,
     seed: int = 0,
-    shrink_seconds: float = 30,
+    shrink_tries: int = 300,
+    shrink_seconds: float = math.inf,
 ) -> int:
     """Call `test` until it has returned True for `examples` of them, or `tries` are used up, and return that count.
 
     The strategies take turns, and every other round goes to the one that has been the richest in such examples.
-    If it raises, smaller examples are tried for up to `shrink_seconds`, and the smallest one's error is raised.
+    If it raises, `shrink_tries` smaller examples are tried, or as many as fit in `shrink_seconds` of CPU time,
+    and the smallest one's error is raised.
     """
     counted, seen, deadline = 0, set[Example](), math.inf
     failures: list[Exception] = []
 
     def attempt(example: Example) -> None:
-        nonlocal counted, deadline
-        if time.process_time() >= deadline if failures else counted >= examples:
+        nonlocal counted, deadline, shrink_tries
+        if (shrink_tries <= 0 or time.process_time() >= deadline) if failures else counted >= examples:
             raise _Enough
         if example not in seen:
+            shrink_tries -= bool(failures)
             try:
                 counted += test(example)
             except Exception as failure:

@@ -86,7 +86,7 @@ def dropping_the_loads(graph):
 )
 def test_each_law_can_fail(each, law):
     with pytest.raises(BrokenLaw, match=f'breaks the law "{law}"') as caught:
-        check_pass(each, shrink_seconds=0)
+        check_pass(each, shrink_tries=0)
     assert caught.value.law == law
 
 
@@ -124,7 +124,7 @@ def test_turning_adds_into_subtractions_changes_the_kernel_and_is_rejected_with_
 
 def test_a_fault_that_is_found_after_a_product_shrinks_to_one_without_it():
     with pytest.raises(BrokenLaw) as caught:
-        check_pass(add_to_subtract, cases=cases(rr.testing.products(tidy=True)), shrink_seconds=4)
+        check_pass(add_to_subtract, cases=cases(rr.testing.products(tidy=True)))
     assert caught.value.case.computation.problem is None
     assert len(caught.value.case.computation.source.splitlines()) == 3
 

@@ -159,7 +159,7 @@ def test_the_laws_catch_it_and_the_search_names_the_pass(bug):
     name, damage, message, examples = BUGS[bug]
     pipeline = with_bug(name, damage)
     with pytest.raises(BrokenLaw, match=message) as caught:
-        check_pass(pipeline[name], cases=examples, shrink_seconds=0)
+        check_pass(pipeline[name], cases=examples, shrink_tries=0)
     case = caught.value.case
     verdicts = (find_guilty_pass(pipeline, case.graph, *inputs) for inputs in (case.inputs, case.rough_inputs))
     assert next(filter(None, verdicts)).name == name
