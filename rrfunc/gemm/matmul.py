@@ -25,7 +25,7 @@ def matmul(
     b: Any,
     c: Any = None,
     alpha: float = 1.0,
-    beta: float = 0.0,
+    beta: float | None = None,
     out: Any = None,
     out_dtype: object = None,
     device: DeviceName = None,
@@ -36,7 +36,8 @@ def matmul(
     """alpha * (a @ b) + beta * c, in one kernel. Leading axes are batch axes, and they and `c` broadcast.
 
     The result has the type `out_dtype`, or else `out`'s, or else that of the inputs if it is a float of 16 bits
-    or more, or else the accumulator's. It is rounded to that once, at the end. With beta = 0, `c` is never read.
+    or more, or else the accumulator's. It is rounded to that once, at the end. `beta` is 1 if it is left out and
+    there is a `c`. With beta = 0, `c` is never read.
     """
     jitted, arguments = plan_matmul(a, b, c, alpha, beta, out, out_dtype, schedule)
     return jitted(*arguments, out=out, device=device, stream=stream)
@@ -47,7 +48,7 @@ def plan_matmul(
     b: Any,
     c: Any = None,
     alpha: float = 1.0,
-    beta: float = 0.0,
+    beta: float | None = None,
     out: Any = None,
     out_dtype: object = None,
     schedule: Schedule | None = None,
@@ -61,6 +62,8 @@ def plan_matmul(
         dtype = None
     elif not (dtype := _dtype_of(out, "out")).is_float and not _are_integers(a, b):
         raise ArgumentError(f"out holds {dtype}, which would cut the fractions off; say so with out_dtype=rr.{dtype}")
+    if beta is None:
+        beta = 0.0 if c is None else 1.0
     if type(alpha) is not float or type(beta) is not float:
         alpha, beta = _number(alpha, "alpha"), _number(beta, "beta")
     if beta == 0 and alpha == 1:
@@ -69,7 +72,7 @@ def plan_matmul(
     if beta == 0:
         return jitted(_scaled_product, dtype, schedule), (a, b, convert(alpha, "alpha"))
     if c is None:
-        raise ArgumentError(f"beta is {beta}, and there is no c for it to multiply; pass c, or leave beta at 0")
+        raise ArgumentError(f"beta is {beta}, and there is no c for it to multiply; pass c, or leave beta out")
     return jitted(_gemm, dtype, schedule), (a, b, c, convert(alpha, "alpha"), convert(beta, "beta"))
 
 

@@ -61,6 +61,16 @@ def test_c_broadcasts_and_is_scaled_in_the_accumulators_type():
     assert_equal(rr.matmul(a, b, c, 0.5, 4, out_dtype=rr.f32, device=DEVICE), 0.5 * product + 240000, rr.f32)
 
 
+@pytest.mark.parametrize("dtype", [rr.f16, rr.i8])
+def test_c_is_added_unless_beta_says_otherwise(dtype):
+    a, b, product = operands(24, 16, 32, dtype)
+    result = rr.f32 if dtype.is_float else rr.i32
+    c = np.arange(16, dtype=result.numpy)
+    for options, expected in (({}, product + c), ({"alpha": 2}, 2 * product + c), ({"beta": 0}, product)):
+        assert_equal(rr.matmul(a, b, c, out_dtype=result, device=DEVICE, **options), expected, result)
+    assert len(plan_matmul(a, b, c, beta=0)[1]) == len(plan_matmul(a, b)[1]) == 2
+
+
 def test_out_gives_the_type_and_may_be_c_itself():
     a, b, product = operands(24, 16, 32)
     c = np.arange(24 * 16, dtype=np.float32).reshape(24, 16)
