@@ -5,7 +5,8 @@ from pathlib import Path
 
 from rrfunc.cli import Exit
 from rrfunc.cli.flags import GemmParser, files_named
-from rrfunc.cli.printing import say, say_notes
+from rrfunc.cli.outputs import Outputs, say_written
+from rrfunc.cli.printing import say_notes
 from rrfunc.errors import ArgumentError
 
 
@@ -20,6 +21,7 @@ def run(words: Sequence[str]) -> Exit:
 
     if len(graphs) + bool(flags or files_named(arguments)) > 1:
         raise ArgumentError(f"give one saved graph or the flags of a GEMM, not both; {graphs[0]!r} belongs to no flag")
+    Outputs([*files_named(arguments), *map(Path, graphs)]).claim(arguments.output, "the page")
     if graphs:
         graph = load_graph(graphs[0])
     else:
@@ -27,5 +29,5 @@ def run(words: Sequence[str]) -> Exit:
         say_notes(job.notes)
         graph = job.graph()
     explain(graph).save(arguments.output)
-    say("wrote", arguments.output)
+    say_written(arguments.output)
     return Exit.SUCCESS

@@ -11,10 +11,8 @@ subcommands, which may be chained (with none, it generates and then benchmarks):
 exit codes: 0 success, 1 failure, 2 wrong result, 3 not supported on this architecture
 """
 
-import csv
 import time
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,8 +21,10 @@ from attrs import evolve
 
 from rrfunc.cli import Exit
 from rrfunc.cli.flags import GemmParser, files_named
+from rrfunc.cli.outputs import Outputs, say_written
 from rrfunc.cli.printing import say, say_notes
 from rrfunc.errors import ArgumentError, EmulatorError, InterpreterError
+from rrfunc.files import is_same_file, write_atomically
 from rrfunc.gemm.client.options import Settings
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 ACTIONS = ("generate", "validate", "benchmark")
 TAKING_A_FILE = ("info", "example", "exampleProblem")
+_EXAMPLES = {"example": "the example solution", "exampleProblem": "the example problem"}
+_KERNEL_FORMS = {".s": "the listing", ".co": "the code object"}
 _SUBCOMMANDS = {name.lower(): name for name in ACTIONS + TAKING_A_FILE}
 
 
@@ -49,15 +51,16 @@ def run(words: Sequence[str]) -> Exit:
     is_run = "validate" in steps or "benchmark" in steps
     if not is_run and (arguments.load or "yaml" in settings):
         raise ArgumentError("--load and --yaml are for `validate` and `benchmark`; add one of those")
-    _refuse_clashes(arguments, settings, steps)
-    generates = "generate" in steps or arguments.asm is not None or arguments.co is not None
+    kernels = {suffix: name for suffix, name in ((".s", arguments.asm), (".co", arguments.co)) if name is not None}
+    outputs = _claim_named_files(arguments, settings, steps, kernels)
+    generates = "generate" in steps or bool(kernels)
     generates |= not arguments.load and (is_run or settings.get("visualize", False))
     generated = None
     if generates or "example" in steps or "exampleProblem" in steps:
         job = plan(settings, file_notes)
-        _write_examples(job, steps)
         if generates:
-            generated = _generate(job, arguments)
+            generated = _generate(job, kernels, outputs)
+        _write_examples(job, steps)
     if "info" in steps:
         _describe(steps["info"])
     if arguments.load:
@@ -66,7 +69,7 @@ def run(words: Sequence[str]) -> Exit:
         generated = load_kernel(arguments.load, settings)
         say("loaded", arguments.load)
         _report(generated)
-    return Exit.SUCCESS if generated is None else _finish(generated, is_run, "benchmark" in steps)
+    return Exit.SUCCESS if generated is None else _finish(generated, is_run, "benchmark" in steps, outputs)
 
 
 def _steps(words: list[str]) -> dict[str, Path]:
@@ -82,25 +85,51 @@ def _steps(words: list[str]) -> dict[str, Path]:
     return steps
 
 
-def _refuse_clashes(arguments: Namespace, settings: Settings, steps: dict[str, Path]) -> None:
-    """Nothing that this run writes may replace a kernel, a kernel's solution, or something else that it writes."""
-    kernels = [Path(each) for each in (arguments.asm, arguments.co) if each]
-    kernels += [arguments.load] if arguments.load and arguments.load not in kernels else []
-    others = [settings.get("yaml"), settings.get("timers"), steps.get("example"), steps.get("exampleProblem")]
-    descriptions = {each.with_suffix(".yaml") for each in kernels if each.name}
-    counts = Counter(Path(each).resolve() for each in (*kernels, *descriptions, *others) if each)
-    if clashes := [path.name for path, count in counts.items() if count > 1]:
-        raise ArgumentError(f"{clashes[0]} would hold two things, since each kernel has a .yaml too; use another name")
+def _claim_named_files(
+    arguments: Namespace, settings: Settings, steps: dict[str, Path], kernels: dict[str, str]
+) -> Outputs:
+    """`kernels` has the name given for each suffix that is to be saved, which may be empty."""
+    named = {suffix: Path(name) for suffix, name in kernels.items() if name}
+
+    def is_read_as_found(path: Path | None) -> bool:
+        """A chain may look at what its own `generate` saved."""
+        return path is not None and not ("generate" in steps and any(is_same_file(path, k) for k in named.values()))
+
+    inputs = files_named(arguments)
+    if is_read_as_found(steps.get("info")):
+        inputs.append(steps["info"])
+    if is_read_as_found(arguments.load):
+        from rrfunc.gemm.client.saved import description_of
+
+        inputs += [arguments.load, description_of(arguments.load)]
+    outputs = Outputs(inputs)
+    others = {content: steps.get(name) for name, content in _EXAMPLES.items()}
+    others |= {"the result": settings.get("yaml"), "the timers": settings.get("timers")}
+    for content, name in others.items():
+        if name:
+            outputs.claim(Path(name), content)
+    _claim_kernels(outputs, named)
+    return outputs
+
+
+def _claim_kernels(outputs: Outputs, paths: dict[str, Path]) -> None:
+    for suffix, path in paths.items():
+        from rrfunc.gemm.client.saved import check_replaceable, files_of
+
+        outputs.claim(path, _KERNEL_FORMS[suffix])
+        for description in files_of(path)[1:]:
+            outputs.claim(description, "the kernel's .yaml")
+            check_replaceable(description)
 
 
 def _write_examples(job: "Job", steps: dict[str, Path]) -> None:
-    for name in ("example", "exampleProblem"):
+    for name in _EXAMPLES:
         if name in steps:
             from rrfunc.gemm.client.files import problem_document, solution_document, write_document
 
             document = solution_document if name == "example" else problem_document
             write_document(steps[name], document(job.solved_options()))
-            say("wrote", steps[name])
+            say_written(steps[name])
 
 
 def _describe(path: Path) -> None:
@@ -111,17 +140,17 @@ def _describe(path: Path) -> None:
     print(yaml.safe_dump(code_object_metadata(path), default_flow_style=None, width=120), end="")
 
 
-def _generate(job: "Job", arguments: Namespace) -> "Generated":
+def _generate(job: "Job", kernels: dict[str, str], outputs: Outputs) -> "Generated":
     generated = job.generate()
     _report(generated)
     kernel = generated.kernel
-    for given, suffix in ((arguments.asm, ".s"), (arguments.co, ".co")):
-        if given is not None:
-            from rrfunc.gemm.client.saved import save_kernel
+    paths = {suffix: Path(name or job.kernel_name(kernel.schedule) + suffix) for suffix, name in kernels.items()}
+    _claim_kernels(outputs, paths)
+    for suffix, path in paths.items():
+        from rrfunc.gemm.client.saved import files_of, save_kernel
 
-            path = Path(given or job.kernel_name(kernel.schedule) + suffix)
-            content = kernel.assembly.encode() if suffix == ".s" else kernel.code_object
-            say("wrote", f"{path} and {save_kernel(job, kernel, path, content)}")
+        save_kernel(job, kernel, path, kernel.assembly.encode() if suffix == ".s" else kernel.code_object)
+        say_written(*files_of(path))
     return generated
 
 
@@ -133,20 +162,23 @@ def _report(generated: "Generated") -> None:
         print(evolve(generated.kernel.report, hints=(), to_profile=None), flush=True)
 
 
-def _finish(generated: "Generated", is_run: bool, benchmark: bool) -> Exit:
+def _finish(generated: "Generated", is_run: bool, benchmark: bool, outputs: Outputs) -> Exit:
     job, start = generated.job, time.perf_counter()
+    page = Path(f"{job.kernel_name(generated.kernel.schedule)}.html")
+    if job.options.visualize:
+        outputs.claim(page, "the page")
     status = _run(generated, benchmark) if is_run else Exit.SUCCESS
     if job.options.timers:
         seconds = generated.lowering_seconds, generated.llvm_seconds, time.perf_counter() - start
         rows = zip(("kernelGenerate", "kernelAssemble", "run"), (round(each * 1e9) for each in seconds), strict=True)
-        with open(job.options.timers, "w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("step", "nanoseconds"), *rows])
-        say("wrote", job.options.timers)
+        table = "".join(f"{step},{taken}\r\n" for step, taken in [("step", "nanoseconds"), *rows])
+        write_atomically(job.options.timers, table.encode())
+        say_written(Path(job.options.timers))
     if job.options.visualize:
         from rrfunc.explain import explain
 
-        explain(job.graph()).save(page := f"{job.kernel_name(generated.kernel.schedule)}.html")
-        say("wrote", page)
+        explain(job.graph()).save(page)
+        say_written(page)
     return status
 
 
@@ -173,5 +205,5 @@ def _run(generated: "Generated", benchmark: bool) -> Exit:
     say("result", validation or "not checked")
     if job.options.yaml:
         write_document(Path(job.options.yaml), running.result_of(generated, outcome))
-        say("wrote", job.options.yaml)
+        say_written(Path(job.options.yaml))
     return Exit.WRONG_RESULT if validation and not validation.passed else Exit.SUCCESS

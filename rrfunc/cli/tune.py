@@ -10,6 +10,7 @@ from typing import Any
 
 from rrfunc.cli import Exit
 from rrfunc.cli.flags import GemmParser, files_named
+from rrfunc.cli.outputs import Outputs, say_written
 from rrfunc.cli.printing import say, say_notes
 from rrfunc.errors import ArgumentError
 
@@ -26,6 +27,8 @@ def run(words: Sequence[str]) -> Exit:
     flags, arguments, rest = parser.parse(words)
     if rest:
         parser.error(f"{rest[0]!r} belongs to no flag")
+    if arguments.output:
+        Outputs(files_named(arguments)).claim(arguments.output, "the best solution")
 
     from rrfunc.gemm.client.files import solution_document, write_document
     from rrfunc.gemm.client.job import merge_files, plan
@@ -43,7 +46,7 @@ def run(words: Sequence[str]) -> Exit:
     say("saved", tuning.saved_to or "no: a result measured on a GPU is there already")
     if arguments.output:
         write_document(arguments.output, solution_document(job.solved_options(tuning.schedule)))
-        say("wrote", arguments.output)
+        say_written(arguments.output)
     return Exit.SUCCESS
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from inspect import getdoc
-from pathlib import Path
 from typing import Any
 
 from rrfunc.codegen.llvm import assembly
 from rrfunc.codegen.module import generate
 from rrfunc.errors import ArgumentError, Error
+from rrfunc.files import write_atomically
 from rrfunc.ir.forms.difference import diff
 from rrfunc.ir.forms.dot import Dot, can_draw, to_dot
 from rrfunc.ir.forms.text import to_text
@@ -30,7 +30,7 @@ class Page(str):
     """The page's HTML. A notebook shows it in a frame."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self, encoding="utf-8")
+        write_atomically(path, self.encode())
 
     def _repr_html_(self) -> str:
         return f'<iframe srcdoc="{html.escape(self)}" style="width: 100%; height: 40em; border: 0"></iframe>'

@@ -167,8 +167,10 @@ MEANING |= {"sts": (64, 4, 32, 8), "trans_A": "N", "scaleShuffleTileA": (), "ini
         CLEAN.upper().encode(),
         CLEAN.replace("64", '"64"').replace("2048", "' 2048 '").replace("true", "'Yes'").encode(),
         yaml.safe_dump(yaml.safe_load(CLEAN)).encode(),
+        CLEAN.replace("  ", "\t").replace("mac_m: ", "mac_m:\t").encode(),
+        CLEAN.replace(" ", "\xa0").encode(),
     ],
-    ids=["clean", "BOM and CRLF", "UTF-16", "upper case", "quoted", "rewritten"],
+    ids=["clean", "BOM and CRLF", "UTF-16", "upper case", "quoted", "rewritten", "tabs", "pasted"],
 )
 def test_untidy_files_read_like_a_clean_one(tmp_path, content):
     (path := tmp_path / "s.yaml").write_bytes(content)
@@ -182,6 +184,7 @@ def test_untidy_files_read_like_a_clean_one(tmp_path, content):
         ("yaml: elsewhere.yaml", "unknown key 'yaml'"),
         ("mac_m: 64\nMAC_M: 32", "line 2: mac_m is given again"),
         ("mac_m: 6.4", "line 1: mac_m must be a whole number"),
+        ("M: 2.000", "line 1: M must be written without a point"),
         ("mac_m:", "mac_m must be a whole number"),
         ("mac_m: {a: 1}", "expected a value"),
         ("swizzleTileSize: {m: 1}", "needs the keys m, k, n and l"),
@@ -189,6 +192,9 @@ def test_untidy_files_read_like_a_clean_one(tmp_path, content):
         ("types: &loop\n  types: *loop", "nested too deeply"),
         ("[" * 5000, "nested too deeply|not valid YAML"),
         ("- 1", "key: value"),
+        ('N: 1\nM: "\\U99999999"', "line 2: not valid YAML"),
+        ('M: "\\U00110000"', "line 1: not valid YAML"),
+        ("%YAML 1." + "1" * 5000 + "\n---\nM: 1", "line 1: not valid YAML"),
         ("", "empty"),
         ("mac_m: 1\n---\nmac_m: 2", "not valid YAML"),
         ("#" * (1 << 21), "limit"),

@@ -1,6 +1,7 @@
 """The solution, problem, run-parameter and result files of `rocroller-gemm`."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import attrs
 import yaml
 
-from rrfunc.errors import ArgumentError, FormatError, LimitError
+from rrfunc.errors import ArgumentError, FormatError
+from rrfunc.files import read_at_most, write_atomically
 from rrfunc.gemm.client.options import Options, Settings, in_groups, read_value
 from rrfunc.gemm.client.shorthands import ALL_SPECS, expand
 
@@ -16,6 +18,7 @@ FILE_LIMIT = 1 << 20
 NESTING_LIMIT = 4
 
 _OPTION_KEYS = {name.lower(): name for name, spec in ALL_SPECS.items() if spec.group != "run"} | {"archstring": "arch"}
+_OTHER_SPACES = re.compile(r"[\xa0\u2000-\u200a\u202f\u3000]")
 _SECTIONS = ("problem", "solution", "types", "architecture", "benchmark")
 _RECORDS = (
     *("version", "resulttype", "xnack", "sramecc", "asicrevisionid", "device", "numwarmup", "numouter", "numinner"),
@@ -33,9 +36,10 @@ class Document(NamedTuple):
 
 def read_document(path: Path) -> Document:
     """What any of these files sets. Letter case, quotes and the section that a key stands in make no difference."""
+    content = read_at_most(path, FILE_LIMIT, "a YAML file")
     try:
         given: Settings = {}
-        for name, text, line in _entries(_root(path), depth=1):
+        for name, text, line in _entries(_root(content), depth=1):
             try:
                 value = text if name == "manifest" else read_value(name, ALL_SPECS[name], text)
             except ArgumentError as fault:
@@ -47,14 +51,13 @@ def read_document(path: Path) -> Document:
         raise FormatError(f"{path}: {fault}") from None
 
 
-def _root(path: Path) -> yaml.Node:
-    with path.open("rb") as file:
-        content = file.read(FILE_LIMIT + 1)
-    if len(content) > FILE_LIMIT:
-        raise LimitError(f"{path} is over {FILE_LIMIT} bytes, the limit for a YAML file")
+def _root(content: bytes) -> yaml.Node:
     try:
         # Left as text, `N`, `None` and "64" are read by the same code as flags.
-        root: yaml.Node | None = yaml.compose(content, yaml.BaseLoader)
+        loader = yaml.BaseLoader(_with_plain_spaces(content))
+        root: yaml.Node | None = loader.get_single_node()
+    except (ValueError, OverflowError) as fault:  # From an escape that is no character, or a number without end.
+        raise FormatError(f"line {loader.line + 1}: not valid YAML: {fault}") from None
     except yaml.MarkedYAMLError as fault:
         line = fault.problem_mark.line + 1 if fault.problem_mark else 1
         raise FormatError(
@@ -67,6 +70,12 @@ def _root(path: Path) -> yaml.Node:
     if root is None:
         raise FormatError("the file is empty; `rrfunc gemm example FILE` writes one to start from")
     return root
+
+
+def _with_plain_spaces(content: bytes) -> str:
+    """Editors indent with tabs, and web pages with spaces that YAML does not count. No value holds either."""
+    text = yaml.reader.Reader(content).prefix(len(content)).removesuffix("\0")
+    return _OTHER_SPACES.sub(" ", text).expandtabs(2)
 
 
 def _line(node: yaml.Node) -> int:
@@ -162,4 +171,4 @@ def result_document(options: Options, benchmark: Mapping[str, Any]) -> dict[str,
 
 def write_document(path: Path, document: Mapping[str, Any]) -> None:
     text = yaml.safe_dump(document, sort_keys=False, explicit_start=True, explicit_end=True, width=120)
-    path.write_text(text, encoding="utf-8")
+    write_atomically(path, text.encode())

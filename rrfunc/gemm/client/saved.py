@@ -1,5 +1,6 @@
 """Listings and code objects on disk, each with a YAML file of the same stem that says how to launch it."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import msgpack
 
 import rrfunc
 from rrfunc.codegen.linker import SHT_NOTE, read_sections
-from rrfunc.errors import ArgumentError, FormatError, LimitError
+from rrfunc.errors import ArgumentError, Error, FormatError
+from rrfunc.files import is_stream, read_at_most, write_atomically
 from rrfunc.gemm.client.files import read_document, solution_document, write_document
 from rrfunc.gemm.client.job import Generated, Job, plan
 from rrfunc.gemm.client.options import Settings, in_groups
@@ -28,14 +30,30 @@ def description_of(kernel_path: Path) -> Path:
     return kernel_path.with_suffix(".yaml")
 
 
-def save_kernel(job: Job, kernel: Kernel, path: Path, content: bytes) -> Path:
-    """Returns the path of the YAML file."""
-    description = description_of(path)
+def files_of(kernel_path: Path) -> list[Path]:
+    """What saving a kernel there writes. A stream has nothing beside it."""
+    return [kernel_path] if is_stream(kernel_path) else [kernel_path, description_of(kernel_path)]
+
+
+def check_replaceable(description: Path) -> None:
+    """Nobody named this file, so it is written over only if it describes an earlier kernel."""
+    if not description.is_file() or not description.stat().st_size:
+        return
+    with suppress(Error):
+        if read_document(description).manifest is not None:
+            return
+    raise ArgumentError(
+        f"a kernel's solution would overwrite {description}, which `generate` did not write; "
+        "give the kernel another name, or move that file"
+    )
+
+
+def save_kernel(job: Job, kernel: Kernel, path: Path, content: bytes) -> None:
     document = solution_document(job.solved_options(kernel.schedule))
     document |= {"version": f"rrfunc {rrfunc.__version__}", "manifest": manifest_to_json(kernel.manifest).decode()}
-    path.write_bytes(content)
-    write_document(description, document)
-    return description
+    write_atomically(path, content)
+    for description in files_of(path)[1:]:
+        write_document(description, document)
 
 
 def load_kernel(path: Path, flags: Settings) -> Generated:
@@ -46,7 +64,7 @@ def load_kernel(path: Path, flags: Settings) -> Generated:
     solution, manifest_text = read_document(description)
     if manifest_text is None:
         raise FormatError(f"{description} has no manifest, so {path} is not from `rrfunc gemm generate`")
-    manifest = manifest_from_json(manifest_text.encode())
+    manifest = manifest_from_json(manifest_text.encode(errors="replace"))
     sizes = dict(zip("MNK", manifest.schedule.problem or (), strict=False))
     original, job = plan(solution | sizes), plan(sizes | solution | flags)
     job = attrs.evolve(job, notes=tuple(note for note in job.notes if note not in original.notes))
@@ -89,11 +107,7 @@ def _as_text(content: bytes, path: Path) -> str:
 
 
 def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
-        content = file.read(KERNEL_FILE_LIMIT + 1)
-    if len(content) > KERNEL_FILE_LIMIT:
-        raise LimitError(f"{path} is over {KERNEL_FILE_LIMIT} bytes, the limit for a kernel")
-    return content
+    return read_at_most(path, KERNEL_FILE_LIMIT, "a kernel")
 
 
 def code_object_metadata(path: Path) -> Any:

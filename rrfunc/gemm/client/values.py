@@ -32,6 +32,8 @@ def integer(least: int, *, unset: int | None = None) -> Callable[[str], int | No
     """`unset` is the number that rocRoller writes for an option that was left out."""
 
     def read(text: str) -> int | None:
+        if re.fullmatch(r"[1-9][0-9]{0,2}\.000", text):
+            raise ValueError("written without a point, which here could also mark thousands")
         value = int(text.partition(".")[0]) if re.fullmatch(r"[-+]?[0-9]{1,18}(\.0+)?", text) else None
         if value is None or (value < least and value != unset):
             raise ValueError(f"a whole number from {least} up")

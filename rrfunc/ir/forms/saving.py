@@ -2,11 +2,11 @@
 
 import json
 import os
-from pathlib import Path
 
 from pyrsistent import PMap
 
-from rrfunc.errors import FormatError, LimitError
+from rrfunc.errors import ArgumentError, FormatError, LimitError
+from rrfunc.files import read_at_most, write_atomically
 from rrfunc.ir import hopper  # noqa: F401 - only the operations that are defined can be read.
 from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Edge
@@ -53,12 +53,10 @@ def from_json(text: str | bytes) -> KernelGraph:
 
 
 def save_graph(graph: KernelGraph, path: str | os.PathLike[str]) -> None:
-    Path(path).write_text(to_json(graph), encoding="utf-8")
+    if not isinstance(graph, KernelGraph):
+        raise ArgumentError(f"save_graph takes a graph and then a path, not a {type(graph).__name__} first")
+    write_atomically(path, to_json(graph).encode())
 
 
 def load_graph(path: str | os.PathLike[str]) -> KernelGraph:
-    try:
-        with open(path, "rb") as file:
-            return from_json(file.read(BYTE_LIMIT + 1))
-    except OSError as error:
-        raise FormatError(f"cannot read a graph from {path}: {error.strerror}") from None
+    return from_json(read_at_most(path, BYTE_LIMIT, "a saved graph"))
