@@ -6,13 +6,17 @@ Solution flags that are given are kept. A GPU ranks the candidates by measured t
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rrfunc.cli import Exit
 from rrfunc.cli.flags import GemmParser, files_named
 from rrfunc.cli.outputs import Outputs, say_written
 from rrfunc.cli.printing import say, say_notes
 from rrfunc.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from rrfunc.gemm.client.job import Job
+    from rrfunc.gemm.tuning.search import Tuning
 
 SHOWN = 5
 
@@ -30,24 +34,34 @@ def run(words: Sequence[str]) -> Exit:
     if arguments.output:
         Outputs(files_named(arguments)).claim(arguments.output, "the best solution")
 
-    from rrfunc.gemm.client.files import solution_document, write_document
     from rrfunc.gemm.client.job import merge_files, plan
     from rrfunc.gemm.client.tuning import tune
+    from rrfunc.gemm.tuning.search import Interrupted
 
     job = plan(*merge_files(flags, files_named(arguments)))
     say_notes(job.notes)
     say("problem", job.problem)
-    with _cluster(arguments.dask) as executor:
-        tuning = tune(job, arguments.seconds, arguments.max_candidates, executor, arguments.workers)
+    try:
+        with _cluster(arguments.dask) as executor:
+            tuning = tune(job, arguments.seconds, arguments.max_candidates, executor, arguments.workers)
+    except Interrupted as interrupt:
+        _report(job, interrupt.tuning, arguments.output)
+        raise
+    _report(job, tuning, arguments.output)
+    return Exit.SUCCESS
+
+
+def _report(job: "Job", tuning: "Tuning", output: Path | None) -> None:
+    from rrfunc.gemm.client.files import solution_document, write_document
+
     for rank, trial in enumerate(tuning.trials[:SHOWN], 1):
         say(str(rank), f"{tuning.describe(trial)}: {tuning.changes(trial)}")
     say("result", tuning)
     say("schedule", tuning.schedule)
-    say("saved", tuning.saved_to or "no: a result measured on a GPU is there already")
-    if arguments.output:
-        write_document(arguments.output, solution_document(job.solved_options(tuning.schedule)))
-        say_written(arguments.output)
-    return Exit.SUCCESS
+    say("saved", tuning.saved_to or f"no: {tuning.why_not_saved}")
+    if output:
+        write_document(output, solution_document(job.solved_options(tuning.schedule)))
+        say_written(output)
 
 
 def _cluster(address: str | None) -> AbstractContextManager[Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import llvmlite
 
 import rrfunc
-from rrfunc.errors import ArgumentError
+from rrfunc.errors import ArgumentError, FormatError
 from rrfunc.files import write_atomically
 
 DEFAULT_BYTES = 512 << 20
@@ -20,24 +20,28 @@ _SHARDS = 16
 _OURS = re.compile(r"[0-9a-f]{64}(\.\w+\.tmp)?")
 
 
-def cache_folder() -> Path:
-    """Kernels are in its folder `kernels`, and nothing else in it is ever removed."""
-    if chosen := os.environ.get("RRFUNC_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    import platformdirs
+def cache_folder() -> Path | None:
+    """Kernels are in its folder `kernels`, and nothing else in it is ever removed. None if its home is unknown."""
+    if not (named := os.environ.get("RRFUNC_CACHE_DIR")):
+        import platformdirs
 
-    return platformdirs.user_cache_path("rrfunc")
+        named = platformdirs.user_cache_dir("rrfunc")
+    try:
+        return Path(named).expanduser()
+    except RuntimeError:
+        _warn_once(f"nothing is being kept in {named}: that user has no home folder; set RRFUNC_CACHE_DIR")
+        return None
 
 
 def cached(parts: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
     """What `build` gives, which must depend only on `parts` and on the compiler."""
     limit = _size_limit() // _SHARDS
-    if not limit:
+    if not limit or (folder := cache_folder()) is None:
         return build()
     key = hashlib.sha256(_compiler_fingerprint())
     for part in parts:
         key.update(hashlib.sha256(part.encode(errors="surrogatepass")).digest())
-    path = cache_folder() / "kernels" / key.hexdigest()[0] / key.hexdigest()
+    path = folder / "kernels" / key.hexdigest()[0] / key.hexdigest()
     if (content := _read(path, limit)) is None:
         content = build()
         _write(path, content, limit)
@@ -46,7 +50,7 @@ def cached(parts: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
 
 def _size_limit() -> int:
     given = os.environ.get("RRFUNC_CACHE_BYTES") or str(DEFAULT_BYTES)
-    if not given.isdecimal():
+    if not re.fullmatch(r"[0-9]{1,30}", given):
         raise ArgumentError(f"RRFUNC_CACHE_BYTES must be a whole number, or 0 for no cache, not {given!r}")
     return int(given)
 
@@ -70,10 +74,12 @@ def _write(path: Path, content: bytes, limit: int) -> None:
     try:
         path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
-        write_atomically(path, _seal(path, content) + content)
+        write_atomically(path, _seal(path, content) + content, sync=False)
         _evict(path.parent, limit)
-    except OSError as error:
-        _warn_once(f"kernels are not being kept in {cache_folder()}: {error.strerror}; set RRFUNC_CACHE_DIR")
+    except (OSError, FormatError) as error:
+        # The reason alone, since a message that named the entry would come again for each.
+        reason = getattr(error.__cause__ or error, "strerror", error)
+        _warn_once(f"kernels are not being kept in {cache_folder()}: {reason}; set RRFUNC_CACHE_DIR")
 
 
 def _evict(shard: Path, limit: int) -> None:

@@ -82,9 +82,13 @@ def choose_variant(traced: Traced, views: Sequence[View | None], out: Any, targe
         if len(tensors) == len(inputs) + len(outputs):
             return Choice(tuple(tensors), len(shape), None)
     sizes = traced.extents.problem(shapes)
+    return Choice(tuple(output_spec(*each) for each in outputs), None, sizes and rounded_problem(sizes, target))
+
+
+def rounded_problem(sizes: tuple[int, int, int, int], target: str) -> tuple[int, int, int, int]:
+    """The batch, M, N and K that a schedule is chosen for."""
     side = _covering_bucket if isinstance(TARGETS.get(target), Nvidia) else bucket
-    problem = (bucket(sizes[0], 1), side(sizes[1], 16), side(sizes[2], 16), bucket(sizes[3], 16)) if sizes else None
-    return Choice(tuple(output_spec(*each) for each in outputs), None, problem)
+    return bucket(sizes[0], 1), side(sizes[1], 16), side(sizes[2], 16), bucket(sizes[3], 16)
 
 
 def _output(tensor: Tensor, shape: Shape, given: Any) -> tuple[Geometry, int]:

@@ -1,5 +1,5 @@
 import os
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import loky
@@ -17,7 +17,8 @@ def doubler():
             os._exit(1)
         if number == 5:
             raise KeyError("five")
-        time.sleep(600 * (number == 99))
+        if number == 99:
+            threading.Event().wait()
         return 2 * number
 
     return double
@@ -39,9 +40,14 @@ def test_dead_worker_loses_only_its_own_item(is_callers):
 
 def test_running_out_of_time_stops_the_workers():
     finished = []
-    for item, _ in run_each(doubler(), [1, 99, 2], workers=1, seconds_left=lambda: 0.01 if finished else None):
+    for item, _ in run_each(doubler(), [1, 99, 2], workers=1, seconds_left=lambda: 0 if finished else None):
         finished.append(item)
     assert finished == [1]
+
+
+def test_work_goes_on_when_the_callers_executor_is_shut_down():
+    (threads := ThreadPoolExecutor(1)).shutdown()
+    assert outcomes(doubler(), [1, 2], threads, workers=1) == {1: 2, 2: 4}
 
 
 def builds():
@@ -80,7 +86,8 @@ def test_dask_cluster_builds_and_survives_a_dead_worker():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "options"), [(([builds()[0][0]],), {}), ((builds(), "threads"), {}), ((builds(),), {"workers": 0})]
+    ("arguments", "options"),
+    [(([builds()[0][0]],), {}), ((builds(), "threads"), {}), ((builds(),), {"workers": 0}), ((3,), {})],
 )
 def test_bad_requests_are_refused(arguments, options):
     with pytest.raises(rr.ArgumentError):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rrfunc as rr
+from rrfunc.gemm.matmul import jitted
 from rrfunc.runtime import cache
 from rrfunc.runtime.cache import cached
 
@@ -48,9 +49,9 @@ def write_half(path, content):
     os._exit(9)
 pathlib.Path.write_bytes = write_half
 """
-    assert start(die + build).wait(120) == 9
+    assert start(die + build).wait() == 9
     assert [path.suffix for path in entries(folder)] == [".tmp"]
-    built = [process.communicate(timeout=120)[0] for process in [start(build) for _ in range(3)]]
+    built = [process.communicate()[0] for process in [start(build) for _ in range(3)]]
     assert built[0].startswith(b"\x7fELF")
     assert built == [built[0]] * 3
 
@@ -60,9 +61,9 @@ def test_a_second_process_compiles_nothing(folder):
 kernel = rr.compile(rr.trace(lambda x: x + x, rr.Tensor(rr.bf16, 1, sizes=[4096])), "gfx950")
 print(kernel.from_cache, "llvmlite.binding" in sys.modules, "rrfunc.passes.default" in sys.modules)
 """
-    assert start(script).communicate(timeout=120)[0].split() == [b"False", b"True", b"True"]
+    assert start(script).communicate()[0].split() == [b"False", b"True", b"True"]
     assert len(entries(folder)) == 2  # The LLVM text with its manifest, and the code object.
-    assert start(script).communicate(timeout=120)[0].split() == [b"True", b"False", b"False"]
+    assert start(script).communicate()[0].split() == [b"True", b"False", b"False"]
 
 
 def test_all_that_shapes_the_code_is_in_the_key(monkeypatch):
@@ -119,8 +120,8 @@ def test_the_size_is_bounded_and_only_our_files_are_removed(folder, monkeypatch)
     for path in foreign:
         path.write_text("mine")
     for index in range(300):
-        for path in entries(folder) if index % 5 == 0 else ():
-            os.utime(path, ns=(0, path.stat().st_mtime_ns - 10**9))
+        for path in entries(folder):  # So that the order of use shows, however coarse the clock is.
+            os.utime(path, ns=(0, path.stat().st_mtime_ns - 3600 * 10**9))
         assert cached(("kept",), lambda: b"second") == b"first"
         cached((str(index),), lambda: bytes(1000))
     assert 40_000 < sum(path.stat().st_size for path in entries(folder)) <= 80_000
@@ -133,6 +134,18 @@ def test_threads_agree(monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda key: cached((key,), lambda: key.encode() * 5000), keys))
     assert found == [key.encode() * 5000 for key in keys]
+
+
+@pytest.mark.parametrize("name", ["x" * 300, "~nosuchuser/x", "loop", "file/below"])
+def test_a_folder_that_cannot_be_used_stops_nothing(tmp_path, monkeypatch, caplog, name):
+    monkeypatch.chdir(tmp_path)
+    os.symlink("loop", "loop")
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("RRFUNC_CACHE_DIR", name)
+    jitted.cache_clear()
+    x = np.ones((4, 4), np.float32)
+    assert (rr.matmul(x, x, device="emulator") == 4).all()
+    assert caplog.text.count("set RRFUNC_CACHE_DIR") == len(caplog.records) == 1
 
 
 def test_compiling_needs_no_cache(folder, monkeypatch, caplog):

@@ -2,17 +2,20 @@
 
 from typing import Any
 
+from attrs import evolve
+
 from rrfunc.emulator.hardware import GPUS
 from rrfunc.errors import TargetError
 from rrfunc.gemm.client.inputs import make_inputs
 from rrfunc.gemm.client.job import Job, find_device
 from rrfunc.gemm.client.problem import Matrix
 from rrfunc.gemm.launching import on_gpu
-from rrfunc.gemm.tuning.autotune import keep_for_matmul
-from rrfunc.gemm.tuning.search import OnGpu, Tuning, search
+from rrfunc.gemm.tuning.keeping import tune_for_matmul
+from rrfunc.gemm.tuning.search import Judge, OnGpu, Tuning
 from rrfunc.gemm.tuning.trials import Workload
+from rrfunc.ir.schedule import Schedule
 from rrfunc.runtime.devices.driver import Driver
-from rrfunc.runtime.variants import Variant
+from rrfunc.runtime.variants import Variant, rounded_problem
 
 
 def tune(job: Job, seconds: float, max_candidates: int | None, executor: Any, workers: int | None) -> Tuning:
@@ -26,4 +29,9 @@ def tune(job: Job, seconds: float, max_candidates: int | None, executor: Any, wo
     given = zip(inputs, job.problem.arguments(), strict=True)
     shapes = {parameter.name: each.shape if isinstance(each, Matrix) else () for parameter, each in given}
     workload = Workload(Variant(job.command, target, job.schedule), shapes)
-    return keep_for_matmul(workload, search(workload, call, seconds, max_candidates, executor, workers, None))
+    commands = [job.command]
+    if call:  # `matmul` writes by rows, and a measured result cannot be carried over to that without measuring.
+        commands.append(job.command.with_outputs([evolve(job.problem.d, unit_axis=1).tensor()]))
+    unfixed = Schedule(problem=rounded_problem((1, *job.problem.sizes), target)[1:])
+    later = [Workload(Variant(each, target, unfixed), shapes) for each in commands]
+    return tune_for_matmul(workload, later, Judge(call, executor, workers), seconds, max_candidates)

@@ -1,18 +1,17 @@
 """`rr.autotune`."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
-
-from attrs import evolve
 
 from rrfunc.binding.arguments import any_view
 from rrfunc.errors import ArgumentError
 from rrfunc.frontend import translate
 from rrfunc.gemm.launching import on_gpu
-from rrfunc.gemm.matmul import jitted, matmul, plan_matmul
-from rrfunc.gemm.tuning.results import save_schedule
-from rrfunc.gemm.tuning.search import OnGpu, Tuning, search
+from rrfunc.gemm.matmul import matmul, plan_matmul
+from rrfunc.gemm.tuning.keeping import tune_for_matmul
+from rrfunc.gemm.tuning.search import Judge, OnGpu, Tuning, search
 from rrfunc.gemm.tuning.trials import Workload
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Parameter
@@ -38,16 +37,15 @@ def autotune(
     """Search for the fastest schedule of this call of `matmul`, or of a function that `jit` can compile.
 
     Each candidate is checked on a small problem, then ranked by its time on a GPU or else by its modelled cycles.
-    The fields that `schedule` gives are kept. What is found for `matmul` is saved, and later calls use it.
+    The fields that `schedule` gives are kept. What is found for `matmul` is saved if later calls would gain by it.
     `keywords` are `matmul`'s; `executor`, `workers` and `progress` are as in `compile_many`.
+    An interrupt is raised again, with the result so far as its `tuning`.
     """
-    out = keywords.get("out")
     if function is matmul:
-        keywords["schedule"] = schedule
-        try:
-            jit, arguments = plan_matmul(*arguments, **keywords)
-        except TypeError as error:
-            raise ArgumentError(f"matmul cannot take these arguments: {error}") from None
+        keywords = _by_name(arguments, keywords)
+        device = keywords.pop("device", device)
+        schedule = keywords.pop("schedule", schedule)
+        jit, arguments = plan_matmul(**keywords, schedule=schedule)
     elif keywords.keys() - {"out"}:
         raise ArgumentError(f"give the function's arguments by position, not as {', '.join(keywords)}")
     elif isinstance(function, Jit):
@@ -56,19 +54,26 @@ def autotune(
         jit = Jit(function.function, function.device, schedule or function.schedule)
     else:
         jit = Jit(function, schedule=schedule)
-    variant, chosen = jit.variant(*arguments, out=out, device=device)
+    variant, chosen = jit.variant(*arguments, out=keywords.get("out"), device=device)
     inputs = [each for each in translate(variant.command, variant.target).parameters if each.role == "input"]
     shapes = {each.name: _shape(each, arguments[each.position], bool(variant.flat_rank)) for each in inputs}
     workload = Workload(variant, shapes)
     call = OnGpu(chosen, on_gpu(inputs, arguments, chosen)) if isinstance(chosen, Driver) else None
-    tuning = search(workload, call, seconds, max_candidates, executor, workers, progress)
-    return keep_for_matmul(workload, tuning) if function is matmul else tuning
+    judge = Judge(call, executor, workers)
+    if function is not matmul:
+        return search(workload, judge, seconds, max_candidates, progress)
+    later, _ = plan_matmul(**keywords)[0].variant(*arguments, out=keywords.get("out"), device=chosen)
+    return tune_for_matmul(workload, [Workload(later, shapes)], judge, seconds, max_candidates, progress)
 
 
-def keep_for_matmul(workload: Workload, tuning: Tuning) -> Tuning:
-    path = save_schedule(workload.graph(), tuning.schedule, tuning.is_measured)
-    jitted.cache_clear()
-    return evolve(tuning, saved_to=path)
+def _by_name(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    try:
+        named = inspect.signature(matmul).bind(*arguments, **keywords).arguments
+    except TypeError as error:
+        raise ArgumentError(f"matmul cannot take these arguments: {error}") from None
+    if "stream" in named:
+        raise ArgumentError("autotune times its launches on the current stream; leave stream out")
+    return named
 
 
 def _shape(parameter: Parameter, argument: Any, is_flat: bool) -> Shape:

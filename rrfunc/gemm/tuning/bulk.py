@@ -19,6 +19,8 @@ def compile_many(
     `executor` is any `concurrent.futures.Executor` or a Dask client, and by default new processes. `workers` builds
     run at a time, by default one for each core. The progress bar shows on a terminal, unless `progress` says.
     """
+    if not isinstance(builds, Iterable):
+        raise ArgumentError(f"builds must be a list of (command, target), not a {type(builds).__name__}")
     numbered = list(enumerate(builds))
     for number, build in numbered:
         if not isinstance(build, tuple | list) or not 2 <= len(build) <= 4:

@@ -1,37 +1,30 @@
-"""The schedules that tuning found, one small JSON file each, for `matmul` to use."""
+"""Which calls of `matmul` a tuned schedule serves: those that it makes neither slower nor less or more accurate."""
 
-import hashlib
-import json
-import logging
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
-import attrs
+from attrs import evolve
 
-from rrfunc.errors import Error, FormatError
-from rrfunc.files import write_atomically
+from rrfunc.errors import Error
 from rrfunc.frontend import Command, translate
+from rrfunc.gemm.tuning.records import Record, has_records, path_of, records_of, warn_unused, write_records
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
-from rrfunc.runtime.cache import cache_folder
+from rrfunc.runtime.cache import cached
+from rrfunc.runtime.compiling import lower
 from rrfunc.runtime.variants import bucket
 
 if TYPE_CHECKING:
     from rrfunc.passes.support.tensors import View
 
-FORMAT, VERSION = "rrfunc tuning", 1
-FILE_LIMIT = 1 << 16
 
-
-class Record(NamedTuple):
-    product: str
-    schedule: Schedule
-    is_measured: bool
-    """Whether a GPU ranked the candidates, and not the cycle model."""
+class NotSavedError(Error):
+    """Says why."""
 
 
 def product_key(graph: KernelGraph) -> str:
-    """What decides the best schedule: the operands and the rough sizes. The epilogue matters little."""
+    """What decides the best schedule: the operands and the rough sizes."""
     from rrfunc.passes.support.products import products
 
     (product,) = products(graph)
@@ -43,77 +36,78 @@ def product_key(graph: KernelGraph) -> str:
     return f"{bucket(graph.schedule.batch or 1, 1)} of {sizes}: {' @ '.join(operands)} in {product.accumulator}"
 
 
+def _order(view: "View") -> str:
+    if view.user.layout:
+        return view.user.layout.name
+    return {-1: "rows", -2: "columns"}.get(view.fast_axis or 0, "strided")
+
+
 def _stored(view: "View", useful_bits: int) -> str:
-    order = (
-        view.user.layout.name if view.user.layout else {-1: "rows", -2: "columns"}.get(view.fast_axis or 0, "strided")
-    )
     align = min(view.aligned_bits(view.fast_axis), useful_bits) // 8
-    return f"{view.user.dtype}[{order}, align {align}{', large' * view.user.large}]"
+    return f"{view.user.dtype}[{_order(view)}, align {align}{', large' * view.user.large}]"
 
 
-def _folder(target: str) -> Path:
-    return cache_folder() / "tuning" / target
+def _kind_of_call(graph: KernelGraph) -> tuple[str, str]:
+    """What the product's key leaves out: the result's sizes and storage, and then all that is read and written."""
+    from rrfunc.passes.support.tensors import LOADS, output_view, views
+
+    output, sizes = output_view(graph), "x".join(map(str, graph.schedule.problem or ()))
+    loaded = ", ".join(_stored(view, 128) for view in views(graph, LOADS))
+    return f"{sizes} in {output.user.bits} bits by {_order(output)}", f"{loaded} to {_stored(output, 128)}"
 
 
-def _path(target: str, product: str) -> Path:
-    return _folder(target) / f"{hashlib.sha256(product.encode()).hexdigest()[:32]}.json"
-
-
-def save_schedule(graph: KernelGraph, schedule: Schedule, is_measured: bool) -> Path | None:
-    """Returns the file; or None if it holds a measured result, which a modelled one never replaces."""
-    product = product_key(graph)
-    path = _path(graph.target.name, product)
-    if not is_measured and (earlier := _usable_record(path)) and earlier.is_measured:
-        return None
-    fields = attrs.asdict(attrs.evolve(schedule, problem=None, batch=None), filter=lambda _, value: value is not None)
-    ranked_by = "measured time" if is_measured else "modelled cycles"
-    data = {"format": FORMAT, "version": VERSION, "product": product, "ranked_by": ranked_by, "schedule": fields}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, json.dumps(data, indent=1).encode() + b"\n")
-    return path
-
-
-def read_record(path: Path) -> Record:
-    with path.open("rb") as file:
-        content = file.read(FILE_LIMIT)
-    try:
-        data: Any = json.loads(content)
-        if (data["format"], data["version"]) != (FORMAT, VERSION):
-            raise FormatError(f"it is not version {VERSION} of the format {FORMAT!r}")
-        return Record(data["product"], Schedule(**data["schedule"]), data["ranked_by"] == "measured time")
-    except (ValueError, LookupError, TypeError, RecursionError) as fault:
-        raise FormatError(f"it is damaged ({fault!r})") from None
-
-
-def _usable_record(path: Path) -> Record | None:
-    try:
-        return read_record(path)
-    except FileNotFoundError:
-        return None
-    except (Error, OSError) as fault:
-        _warn_unused(path, fault)
-        return None
-
-
-def _warn_unused(path: Path, fault: Exception) -> None:
-    logging.getLogger("rrfunc").warning("the tuning result %s is not used: %s; tune again, or delete it", path, fault)
+def save_schedule(graph: KernelGraph, schedule: Schedule, is_measured: bool) -> Path:
+    """Returns the file. What was tuned for other calls of the product stays in it."""
+    target, product, kind = graph.target.name, product_key(graph), _kind_of_call(graph)
+    earlier = records_of(target, product)
+    if not is_measured and any(each.is_measured for each in earlier):
+        raise NotSavedError("a result measured on a GPU is there already")
+    record = Record(product, evolve(schedule, problem=None, batch=None), is_measured, *kind)
+    return write_records(target, [record, *(each for each in earlier if (each.result, each.call) != kind)])
 
 
 def saved_schedule(command: Command, target: str, schedule: Schedule) -> Schedule:
     """The tuned schedule for this product and the sizes in `schedule`, or else `schedule` itself."""
-    if not _folder(target).is_dir():
+    if not has_records(target):
         return schedule
-    from rrfunc.passes.complete_schedule import complete_schedule
     from rrfunc.passes.identify_parallel_dimensions import identify_parallel_dimensions
 
     graph = identify_parallel_dimensions(translate(command, target, schedule))
-    path = _path(target, product := product_key(graph))
-    if (record := _usable_record(path)) is None or record.product != product:
-        return schedule
-    tuned = attrs.evolve(record.schedule, problem=schedule.problem, batch=schedule.batch)
-    try:
-        complete_schedule(attrs.evolve(graph, schedule=tuned))
-    except Error as refusal:
-        _warn_unused(path, refusal)
-        return schedule
-    return tuned
+    records, (result, call) = records_of(target, product := product_key(graph)), _kind_of_call(graph)
+    best, least = schedule, math.inf
+    for record in sorted(records, key=lambda each: ((each.result, each.call) != (result, call), bool(each.call))):
+        tuned = evolve(record.schedule, problem=schedule.problem, batch=schedule.batch)
+        is_for_this_call = (record.result, record.call) in ((result, call), (None, None))
+        try:
+            if not _computes_alike(command, graph, tuned):
+                continue
+            if is_for_this_call:
+                return tuned
+            # Where there is no cycle model, a winner is trusted only for a result like its own.
+            share = _modelled_share(command, graph, tuned) or (1 if record.result == result else math.inf)
+            if share <= 1 and share < least:
+                best, least = tuned, share
+        except Exception as fault:  # A file may hold any schedule, and none may stop the multiplication.
+            if is_for_this_call:
+                warn_unused(path_of(target, product), fault)
+    return best
+
+
+def _computes_alike(command: Command, graph: KernelGraph, tuned: Schedule) -> bool:
+    """Raises if any pass refuses the schedule."""
+    from rrfunc.gemm.tuning.accuracy import arithmetic_of
+    from rrfunc.passes.complete_schedule import candidates
+
+    completed = lower(command, graph.target, tuned).schedule
+    return arithmetic_of(graph, completed) == arithmetic_of(graph, next(candidates(graph)))
+
+
+def _modelled_share(command: Command, graph: KernelGraph, tuned: Schedule) -> float | None:
+    """Its cycles over the default's, if the target has a model."""
+
+    def model() -> bytes:
+        ours, default = (lower(command, graph.target, each).report.profile for each in (tuned, graph.schedule))
+        return repr(float(ours.cycles / default.cycles)).encode() if ours and default else b""
+
+    share = cached(("share of the default's cycles", repr(command), graph.target.name, repr(tuned)), model)
+    return float(share) if share else None

@@ -1,9 +1,12 @@
 """The search: the compiler's own shortlist, in turn with small changes to the best schedule so far."""
 
 import math
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from functools import partial
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +15,7 @@ from tqdm import tqdm
 
 from rrfunc.errors import ArgumentError, Error, ScheduleError
 from rrfunc.gemm.tuning import trials
+from rrfunc.gemm.tuning.accuracy import arithmetic_of
 from rrfunc.gemm.tuning.trials import Workload
 from rrfunc.gemm.tuning.workers import run_each
 from rrfunc.ir.graph import KernelGraph
@@ -41,6 +45,7 @@ class Tuning:
     default: Trial
     is_measured: bool
     saved_to: Path | None = None
+    why_not_saved: str | None = None
 
     @property
     def schedule(self) -> Schedule:
@@ -68,25 +73,48 @@ class OnGpu(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+class Interrupted(KeyboardInterrupt):
+    """`tuning` is what the search had found."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__(str(tuning))
+        self.tuning = tuning
+
+
+class Judge(NamedTuple):
+    """Where candidates are built, and how they are ranked."""
+
+    on_gpu: OnGpu | None
+    executor: Any
+    workers: int | None
+
+    def trials(
+        self, workload: Workload, schedules: Iterable[Schedule], seconds_left: Callable[[], float | None] = lambda: None
+    ) -> Generator[Trial, None, None]:
+        work: Any = partial(trials.build if self.on_gpu else trials.model, workload)
+        with closing(run_each(work, schedules, self.executor, self.workers, seconds_left)) as outcomes:
+            for schedule, outcome in outcomes:
+                yield _trial(workload, schedule, outcome, self.on_gpu)
+
+
 def search(
     workload: Workload,
-    on_gpu: OnGpu | None,
+    judge: Judge,
     seconds: float,
     max_candidates: int | None,
-    executor: Any,
-    workers: int | None,
-    progress: bool | None,
+    progress: bool | None = None,
+    earlier_best: Schedule | None = None,
 ) -> Tuning:
-    if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+    if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise ArgumentError(f"seconds must be a finite number from 0 up, not {seconds!r}")
-    if max_candidates is not None and not (isinstance(max_candidates, int) and max_candidates >= 1):
+    if max_candidates is not None and not (isinstance(max_candidates, Integral) and max_candidates >= 1):
         raise ArgumentError(f"max_candidates must be a positive integer or None, not {max_candidates!r}")
-    start, graph = time.monotonic(), workload.graph()
-    default, done = next(candidates(graph)), list[Trial]()
+    start, graph, seconds = time.monotonic(), workload.graph(), float(min(seconds, threading.TIMEOUT_MAX / 2))
+    default, done, is_measured = next(candidates(graph)), list[Trial](), judge.on_gpu is not None
 
     def proposed() -> Iterator[Schedule]:
-        for count, schedule in enumerate(_proposals(graph, done, on_gpu is not None)):
-            if count and (count == max_candidates or time.monotonic() > start + seconds):
+        for count, schedule in enumerate(_proposals(graph, default, earlier_best, done, is_measured)):
+            if count and (count == max_candidates or time.monotonic() >= start + seconds):
                 return
             yield schedule
 
@@ -95,18 +123,30 @@ def search(
         has_default = any(each.schedule == default for each in done)
         return max(start + seconds - time.monotonic(), 0) if has_default and not min(done, key=_cost).error else None
 
-    work: Any = partial(trials.build if on_gpu else trials.model, workload)
     layout = "tuning: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
-    with tqdm(total=max(seconds, 1), bar_format=layout, disable=None if progress is None else not progress) as bar:
-        for schedule, outcome in run_each(work, proposed(), executor, workers, seconds_left):
-            done.append(_trial(workload, schedule, outcome, on_gpu))
-            bar.set_postfix_str(f"{len(done)} candidates", refresh=False)
-            bar.update(min(time.monotonic() - start, seconds) - bar.n)
+    try:
+        with (
+            tqdm(total=max(seconds, 1), bar_format=layout, disable=None if progress is None else not progress) as bar,
+            closing(judge.trials(workload, proposed(), seconds_left)) as finishing,
+        ):
+            for trial in finishing:
+                done.append(trial)
+                bar.set_postfix_str(f"{len(done)} candidates", refresh=False)
+                bar.update(min(time.monotonic() - start, seconds) - bar.n)
+    except KeyboardInterrupt:
+        if all(each.error for each in done):
+            raise
+        raise Interrupted(_ranked(workload, done, default, is_measured)) from None
+    return _ranked(workload, done, default, is_measured)
+
+
+def _ranked(workload: Workload, done: list[Trial], default: Schedule, is_measured: bool) -> Tuning:
     ranked = tuple(sorted(done, key=lambda each: (each.cost, each.schedule != default, repr(each.schedule))))
     if ranked[0].error:
         raise ScheduleError(f"none of the {len(ranked)} candidates worked; the first: {ranked[0].error}")
-    first = next(each for each in ranked if each.schedule == default)
-    return Tuning(workload.variant.compile(ranked[0].schedule), ranked, first, on_gpu is not None)
+    unfinished = Trial(default, math.inf, "the search was interrupted before it finished")
+    first = next((each for each in ranked if each.schedule == default), unfinished)
+    return Tuning(workload.variant.compile(ranked[0].schedule), ranked, first, is_measured)
 
 
 def _cost(trial: Trial) -> float:
@@ -122,19 +162,29 @@ def _trial(workload: Workload, schedule: Schedule, outcome: Any, on_gpu: OnGpu |
             return Trial(schedule, outcome)
         trials.check(workload, workload.compile(schedule) if workload.variant.flat_rank else outcome, on_gpu.gpu)
         return Trial(schedule, min(outcome.time(*on_gpu.arguments, device=on_gpu.gpu) for _ in range(_TIMING_ROUNDS)))
-    except Error as error:
-        return Trial(schedule, math.inf, str(error))
+    except Exception as fault:  # Whatever one candidate meets, the others still count.
+        return Trial(schedule, math.inf, str(fault) if isinstance(fault, Error) else f"it failed: {fault!r}")
 
 
-def _proposals(graph: KernelGraph, done: list[Trial], is_measured: bool) -> Iterator[Schedule]:
-    """`done` grows between one proposal and the next."""
-    shortlist, seen = candidates(graph), set[Schedule]()
+def _proposals(
+    graph: KernelGraph, default: Schedule, earlier_best: Schedule | None, done: list[Trial], is_measured: bool
+) -> Iterator[Schedule]:
+    """Only those that compute as the default does. `done` grows between one proposal and the next."""
+    seen, arithmetic = dict.fromkeys(filter(None, (default, earlier_best))), arithmetic_of(graph, default)
+    yield from list(seen)
+
+    def first_new(source: Iterator[Schedule]) -> Schedule | None:
+        with suppress(Exception):  # A source that fails has run out.
+            return next(each for each in source if each not in seen and arithmetic_of(graph, each) == arithmetic)
+        return None
+
+    shortlist = candidates(graph)
     while True:
-        nearby = _neighbours(graph, min(done, key=_cost).schedule if done else next(candidates(graph)), is_measured)
+        nearby = _neighbours(graph, min(done, key=_cost).schedule if done else default, is_measured)
         count = len(seen)
-        for source in (shortlist, nearby):
-            if schedule := next((each for each in source if each not in seen), None):
-                seen.add(schedule)
+        for source in (nearby, shortlist):
+            if schedule := first_new(source):
+                seen[schedule] = None
                 yield schedule
         if len(seen) == count:
             return
@@ -147,7 +197,7 @@ def _neighbours(graph: KernelGraph, best: Schedule, is_measured: bool) -> Iterat
             dependent = {name: getattr(graph.schedule, name) for name in ("swizzle_tile_a", "swizzle_tile_b")}
             try:
                 yield next(candidates(evolve(graph, schedule=evolve(best, **dependent, **change))))
-            except Error:
+            except Exception:  # One that cannot even be completed is no candidate.
                 continue
 
 

@@ -1,8 +1,9 @@
 """Running many calls on any executor, so that a worker that dies takes only its own call with it."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 import loky
@@ -21,16 +22,17 @@ def run_each(
     executor: Any = None,
     workers: int | None = None,
     seconds_left: Callable[[], float | None] = lambda: None,
-) -> Iterator[tuple[Item, Result | Error]]:
+) -> Generator[tuple[Item, Result | Error], None, None]:
     """Each item with its result, or with the error that it met, as they finish.
 
     An item is taken only when one of the `workers` is free. Once `seconds_left` have run out, the rest are dropped.
     """
-    if hasattr(executor, "get_executor"):  # A Dask client.
-        workers, executor = workers or sum(executor.nthreads().values()) or None, executor.get_executor(pure=False)
+    if hasattr(executor, "get_executor") and not isinstance(executor, type):  # A Dask client.
+        workers = sum(executor.nthreads().values()) or None if workers is None else workers
+        executor = executor.get_executor(pure=False)
     if not (executor is None or isinstance(executor, Executor)):
         raise ArgumentError(f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}")
-    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= WORKERS_LIMIT):
+    if workers is not None and not (isinstance(workers, Integral) and 1 <= workers <= WORKERS_LIMIT):
         raise ArgumentError(f"workers must be an integer from 1 to {WORKERS_LIMIT}, not {workers!r}")
     pool: _Pool[Item, Result] = _Pool(function, iter(items), executor, workers or loky.cpu_count())
     try:
@@ -70,7 +72,9 @@ class _Pool(Generic[Item, Result]):
             own: Any = None if self._shared else self._idle.pop() if self._idle else loky.ProcessPoolExecutor(1)
             try:
                 future = (self._shared or own).submit(self._function, self._again[0])
-            except BrokenExecutor:
+            except RuntimeError as fault:  # The executor is broken, or the caller's has been shut down.
+                if own is not None and not isinstance(fault, BrokenExecutor):
+                    raise
                 self._retire(own)
             else:
                 self.running[future] = self._again.popleft(), own
