@@ -16,10 +16,13 @@ from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.dtypes import DataType, as_dtype
 from rrfunc.runtime.devices.choice import DeviceName
 from rrfunc.runtime.jit import Jit
+from rrfunc.runtime.purity import declared_pure
+from rrfunc.runtime.pytorch import is_under_torch_compile, outside_the_graph
 
 _known_dtype = cache(as_dtype)
 
 
+@declared_pure
 def matmul(
     a: Any,
     b: Any,
@@ -39,6 +42,8 @@ def matmul(
     or more, or else the accumulator's. It is rounded to that once, at the end. `beta` is 1 if it is left out and
     there is a `c`. With beta = 0, `c` is never read.
     """
+    if is_under_torch_compile():
+        return outside_the_graph(matmul)(a, b, c, alpha, beta, out, out_dtype, device, schedule, stream=stream)
     jitted, arguments = plan_matmul(a, b, c, alpha, beta, out, out_dtype, schedule)
     return jitted(*arguments, out=out, device=device, stream=stream)
 
@@ -83,16 +88,19 @@ def jitted(function: Callable[..., Traced], dtype: DataType | None, schedule: Sc
     return Jit(traced, schedule=schedule, choose=saved_schedule if schedule is None else None)
 
 
+@declared_pure
 def _product(dtype: DataType | None, a: Traced, b: Traced) -> Traced:
     product = a @ b
     return product.astype(dtype or _default_type(a, b, product))
 
 
+@declared_pure
 def _scaled_product(dtype: DataType | None, a: Traced, b: Traced, alpha: Traced) -> Traced:
     product = a @ b
     return (alpha * product).astype(dtype or _default_type(a, b, product))
 
 
+@declared_pure
 def _gemm(dtype: DataType | None, a: Traced, b: Traced, c: Traced, alpha: Traced, beta: Traced) -> Traced:
     product = a @ b
     if dtype is None and c.dtype.is_float and not product.dtype.is_float:

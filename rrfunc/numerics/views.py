@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from functools import cache
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,7 @@ from rrfunc.numerics.layouts import Layout
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int, ...]
 HOST = "cpu"
+TORCH_FP4_PAIRS = "torch.float4_e2m1fn_x2"
 
 
 class Geometry(NamedTuple):
@@ -163,13 +164,59 @@ def _view_of_numpy(array: Array) -> View:
 
 def _view_of_torch(tensor: Any) -> View:
     torch = sys.modules["torch"]
-    if tensor.device.type not in ("cpu", "cuda") or tensor.layout is not torch.strided or tensor.is_neg():
-        raise ArgumentError("a tensor must be a plain strided one, on the CPU or on an AMD or NVIDIA GPU")
+    _check_memory(torch, tensor)
     device = f"{'hip' if torch.version.hip else 'cuda'}:{tensor.get_device()}" if tensor.is_cuda else HOST
-    is_pairs = str(tensor.dtype) == "torch.float4_e2m1fn_x2"
+    is_pairs = str(tensor.dtype) == TORCH_FP4_PAIRS
     dtype = u8 if is_pairs else _known_dtype(tensor.dtype)
     geometry = Geometry(dtype, storage_bits(dtype), tuple(tensor.shape), tensor.stride())
     return View(_as_pairs(geometry) if is_pairs else geometry, tensor.data_ptr(), device, True, tensor)
+
+
+def _check_memory(torch: Any, tensor: Any) -> None:
+    """Many kinds of tensor have a shape, strides and an address that lead to no elements, or to other values."""
+    if is_dispatching(type(tensor)) or torch.nn.parameter.is_lazy(tensor):
+        raise ArgumentError(
+            f"a tensor must be a plain one, and the values of a {type(tensor).__name__} are not in memory of its own; "
+            "pass the plain tensors that it holds or stands for"
+        )
+    is_strided = tensor.layout is torch.strided and not tensor.is_nested
+    if tensor.device.type not in ("cpu", "cuda") or not is_strided or tensor.is_neg():
+        raise ArgumentError("a tensor must be a plain strided one, on the CPU or on an AMD or NVIDIA GPU")
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise ArgumentError("a kernel cannot run under torch.func's transforms, such as vmap and grad; call it outside")
+    refuse_tangent(tensor)
+    if not is_within_storage(tensor, tensor.data_ptr(), tensor.shape, tensor.stride()):
+        raise ArgumentError(
+            f"its storage does not hold its {tensor.numel()} elements; it may have been freed or shrunk, "
+            "as that of a sharded parameter is between uses"
+        )
+
+
+def is_dispatching(kind: Any) -> bool:
+    """Whether a class of tensors has its own idea of what each operation on one means."""
+    return kind.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+
+
+def refuse_tangent(tensor: Any) -> None:
+    """A tensor that `torch.func` has wrapped may have one at any level of its transforms."""
+    torch = sys.modules["torch"]
+    forward_ad = torch.autograd.forward_ad
+    if forward_ad._current_level >= 0 and (
+        torch._C._functorch.is_functorch_wrapped_tensor(tensor) or forward_ad.unpack_dual(tensor).tangent is not None
+    ):
+        raise ArgumentError("a kernel has no derivative, so a tensor's forward-mode tangent would be lost; detach it")
+
+
+def is_within_storage(tensor: Any, address: int, shape: Shape, strides: Shape) -> bool:
+    """The caller has the tensor's address, shape and strides at hand, and reading them again would cost as much."""
+    item = tensor.element_size()
+    before, reach = tensor.storage_offset() * item, _elements_spanned(shape, strides) * item
+    return not reach or (address != before and before + reach <= tensor.untyped_storage().nbytes())
+
+
+@lru_cache(4096)
+def _elements_spanned(shape: Shape, strides: Shape) -> int:
+    return Geometry(u8, 8, shape, strides).span[1]
 
 
 def view_of_dlpack(array: Any, **options: Any) -> View:
@@ -180,14 +227,20 @@ def view_of_dlpack(array: Any, **options: Any) -> View:
     is_pairs = (tensor.code, tensor.bits, tensor.lanes) == dlpack.FP4_PAIRS
     dtype = u8 if is_pairs else dlpack.dtype_of(tensor)
     geometry = Geometry(dtype, storage_bits(dtype), shape, strides)
+    if not tensor.data and 0 not in shape:
+        raise ArgumentError(f"this {type(array).__name__} has a shape of {shape}, and no memory")
     address = (tensor.data or 0) + tensor.byte_offset
     return View(_as_pairs(geometry) if is_pairs else geometry, address, dlpack.device_of(tensor), writable, capsule)
 
 
-def _as_pairs(stored: Geometry) -> Geometry:
+def paired_axis(shape: Shape, strides: Shape) -> int:
     """Pairs of fp4 lie along the axis that is contiguous."""
-    axes = [axis for axis, stride in enumerate(stored.strides) if stride == 1]
+    axes = [axis for axis, stride in enumerate(strides) if stride == 1]
     if not axes:
         raise ArgumentError("packed fp4 must have a contiguous axis; pass a contiguous copy")
-    axis = max(axes, key=lambda axis: (stored.shape[axis] > 1, axis))
+    return ([axis for axis in axes if shape[axis] > 1] or axes)[-1]
+
+
+def _as_pairs(stored: Geometry) -> Geometry:
+    axis = paired_axis(stored.shape, stored.strides)
     return stored.as_packed(fp4, axis, 2 * stored.shape[axis])

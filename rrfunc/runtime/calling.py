@@ -1,7 +1,10 @@
 """Calling a kernel: check the arguments, choose the device, launch."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from rrfunc import emulator
 from rrfunc.binding.arguments import NUMBERS
@@ -18,21 +21,27 @@ from rrfunc.runtime.devices.emulator import Emulator
 from rrfunc.runtime.glance import ALIGNMENT_SEEN, glance
 from rrfunc.runtime.gpu_launch import GpuLaunch
 from rrfunc.runtime.nominal import nominal_call
+from rrfunc.runtime.pytorch import Bookkeeping, bookkeeping_for, is_under_torch_compile, outside_the_graph
 
 if TYPE_CHECKING:
     from rrfunc.runtime.kernel import Kernel
 
 LAUNCHES_KEPT = 4096
 
-FullCall = Callable[[tuple[Any, ...], Any, DeviceName, int | None], tuple[Any, GpuLaunch | None]]
-"""Checks and runs a call. It returns the result, and a launch that can repeat it if there is one."""
+Repeat = Callable[[list[Any], Any, int | None], Any]
+"""As `GpuLaunch.repeat`."""
+FullCall = Callable[[tuple[Any, ...], Any, DeviceName, int | None], tuple[Any, Repeat | None]]
+"""Checks and runs a call. It returns the result, and a way to repeat it if there is one."""
+
+_loaded: "WeakKeyDictionary[Driver, dict[tuple[int, bytes], Any]]" = WeakKeyDictionary()
+"""Nothing is unloaded, since a captured graph may use it. So equal code is loaded only once."""
 
 
 class Repeater:
     """Sends a call on GPU arrays straight to the driver if one like it has been through the full check."""
 
     def __init__(self) -> None:
-        self._launches: dict[Hashable, GpuLaunch] = {}
+        self._launches: dict[Hashable, tuple[Repeat, Bookkeeping | None]] = {}
 
     def call(self, full_call: FullCall, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: Any) -> Any:
         if stream is None:
@@ -48,15 +57,30 @@ class Repeater:
     ) -> Any:
         key, values = glance(arguments, out)
         key = key and (key, device if type(device) is str else None if device is None else repr(device))
-        launch = self._launches.get(key)
-        if launch is not None and (result := launch.repeat(values, out, stream)) is not None:
+        if (known := self._launches.get(key)) is not None:
+            repeat, bookkeeping = known
+            if bookkeeping is None:
+                result = repeat(values, out, stream)
+            else:
+                result = bookkeeping(partial(repeat, values, out, stream), arguments, out)
+            if result is not None:
+                return result
+        return self._call_in_full(partial(full_call, arguments, out, device, stream), key, arguments, out)
+
+    def _call_in_full(
+        self, full_call: Callable[[], tuple[Any, Repeat | None]], key: Hashable, arguments: tuple[Any, ...], out: Any
+    ) -> Any:
+        bookkeeping = bookkeeping_for(arguments, out)
+
+        def launch() -> Any:
+            result, repeat = full_call()
+            if key is not None and repeat is not None:
+                if len(self._launches) >= LAUNCHES_KEPT:
+                    self._launches.clear()
+                self._launches[key] = repeat, bookkeeping
             return result
-        result, launch = full_call(arguments, out, device, stream)
-        if key is not None and launch is not None:
-            if len(self._launches) >= LAUNCHES_KEPT:
-                self._launches.clear()
-            self._launches[key] = launch
-        return result
+
+        return launch() if bookkeeping is None else bookkeeping(launch, arguments, out)
 
 
 class Caller:
@@ -70,11 +94,13 @@ class Caller:
         self._repeater = Repeater()
 
     def call(self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: Any) -> Any:
+        if is_under_torch_compile():
+            return outside_the_graph(self.call)(arguments, out, device, stream)
         return self._repeater.call(self.full_call, arguments, out, device, stream)
 
     def full_call(
         self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
-    ) -> tuple[Any, GpuLaunch | None]:
+    ) -> tuple[Any, Repeat | None]:
         call = self._binder.check(arguments, out)
         chosen = choose_device(device, call.device, self._manifest.target)
         if call.device == HOST and stream is not None:
@@ -89,7 +115,7 @@ class Caller:
         launch = self._prepare(call, chosen)
         takes_numbers = all(isinstance(arguments[each.position], NUMBERS) for each in launch.given if each.by_value)
         is_repeatable = takes_numbers and all(each.align <= ALIGNMENT_SEEN for each in launch.given)
-        return launch.run(launch.values_of(call), out, stream), launch if is_repeatable else None
+        return launch.run(launch.values_of(call), out, stream), launch.repeat if is_repeatable else None
 
     def emulator_launch(self, arguments: tuple[Any, ...], out: Any) -> tuple[str, list[int], list[object]]:
         """The listing, the grid and the arguments that the emulator takes for this call."""
@@ -110,9 +136,18 @@ class Caller:
         driver = choose_device(device, call.device, self._manifest.target)
         if not isinstance(driver, Driver):
             raise DeviceError("only a GPU can time a kernel; kernel.profile(...) gives modelled cycles")
-        call = self._on_gpu(call, driver)
+        is_on_host, call = call.device == HOST, self._on_gpu(call, driver)
         launch = self._prepare(call, driver)
-        return launch.time(launch.values_of(call), call.outputs, launches)
+        seconds = []
+
+        def timed() -> Any:
+            seconds.append(launch.time(launch.values_of(call), call.outputs, launches))
+            return out
+
+        # An `out` on the host is not written.
+        bookkeeping = None if is_on_host else bookkeeping_for(arguments, out)
+        bookkeeping(timed, arguments, out) if bookkeeping else timed()
+        return seconds[0]
 
     def _emulate(self, call: Binding, device: Emulator) -> Any:
         if not call.is_empty:
@@ -164,6 +199,9 @@ class Caller:
 
     def _prepare(self, call: Binding, driver: Driver) -> GpuLaunch:
         if driver not in self._functions:
-            with driver.current():
-                self._functions[driver] = driver.load(self._manifest, self._kernel.code_object)
+            loaded, code_object = _loaded.setdefault(driver, {}), self._kernel.code_object
+            if (key := (self._manifest.lds_bytes, sha256(code_object).digest())) not in loaded:
+                with driver.current():
+                    loaded[key] = driver.load(self._manifest, code_object)
+            self._functions[driver] = loaded[key]
         return GpuLaunch(driver, self._functions[driver], self._manifest, self._binder, self._indices, call)

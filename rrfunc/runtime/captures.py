@@ -1,37 +1,60 @@
 """Whether a function would still trace as it did: what it captures may have changed since."""
 
-import builtins
 import dis
-from collections.abc import Callable
-from functools import partial, reduce
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
-import numpy as np
+from rrfunc.runtime.purity import is_immutable, is_pure
 
-from rrfunc.numerics.dtypes import DataType
-
-_VALUES = (type(None), bool, int, float, str, bytes, range, DataType, np.dtype, np.number, np.bool_)
-_CONSTANTS = (*_VALUES, np.ufunc, type(np.where))
-_LIBRARIES = ("rrfunc", "math", "operator", "_operator", "ml_dtypes")
-_PURE_NUMERIC = (abs, bool, divmod, float, int, max, min, pow, round, sum, np.dtype)
-_PURE_STRUCTURAL = (all, any, enumerate, isinstance, len, list, range, reduce, reversed, tuple, zip)
-_PURE = {id(function) for function in _PURE_NUMERIC + _PURE_STRUCTURAL}
-_EFFECTS = ("IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
 _MISSING = object()
+_IMMUTABLE_TYPE = 1 << 8
+"""The flag of a class whose attributes cannot be set."""
+_GLOBAL_LOADS, _ATTRIBUTE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME"), ("LOAD_ATTR", "LOAD_METHOD")
+_UNWATCHABLE_INSTRUCTIONS = {
+    *("IMPORT_NAME", "LOAD_BUILD_CLASS", "MATCH_CLASS"),  # They reach values that no instruction names.
+    *("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"),
+    "PUSH_EXC_INFO",  # With a handler, even the absence of an attribute could decide the result.
+}
+_REFLECTION = ("_", "gi_", "cr_", "ag_", "format")
+"""How the attributes start through which any value could be reached: a function's globals, a frame, `"{0.x}"`."""
+
+
+class _Reads(NamedTuple):
+    """What some code looks up. A chain is a variable's name, and then the attributes that are taken from it in turn."""
+
+    of_globals: frozenset[tuple[str, ...]]
+    of_cells: frozenset[tuple[str, ...]]
+    attributes: frozenset[str]
+
+
+class _UnwatchableError(Exception):
+    pass
 
 
 class Captures:
-    """The globals, closure cells and defaults that a function can reach, with their present values.
+    """Every binding that a function can reach now, with its present value.
 
-    If it reaches anything that can change without being rebound, such as a list or an instance, it is not
-    `is_watchable`, and must be traced for each call.
+    It `is_watchable` only if each value is known to be immutable or pure, or is a plain function, partial, tuple or
+    module's attribute that leads only to such values. Otherwise it must be traced for each call.
+    Nothing that is missing now is watched, since no trace that meets it succeeds. So make a new one for each trace.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._watched: list[tuple[Callable[[], object], object]] = []
-        self._seen: set[tuple[int, frozenset[str]]] = set()
-        self.is_watchable = self._follow(function, frozenset())
+        self._readers: dict[tuple[int, str], tuple[Callable[[], object], object]] = {}
+        self._pending: list[object] = [function]
+        self._seen: dict[int, object] = {}
+        self._holders: list[object] = []
+        """Those values that can be given attributes."""
+        self._attributes: set[str] = set()
+        try:
+            self._follow_all()
+            self.is_watchable = True
+        except _UnwatchableError:
+            self.is_watchable = False
+        self._watched = tuple(self._readers.values())
 
     def unchanged(self) -> bool:
         for read, value in self._watched:  # noqa: SIM110 - on every launch, and a generator costs more than the rest.
@@ -39,66 +62,113 @@ class Captures:
                 return False
         return True
 
-    def _watch(self, read: Callable[[], object], attributes: frozenset[str]) -> bool:
-        self._watched.append((read, value := read()))
-        return self._follow(value, attributes)
+    def _follow_all(self) -> None:
+        while self._pending:
+            while self._pending:
+                if id(value := self._pending.pop()) not in self._seen:
+                    self._seen[id(value)] = value
+                    self._follow(value)
+            # A value may be passed around, so any attribute that any of the code names may be read from it.
+            for holder in self._holders:
+                for name in self._attributes & vars(holder).keys():
+                    if (id(holder), name) not in self._readers:
+                        self._pending.append(self._attribute(holder, name))
 
-    def _follow(self, value: object, attributes: frozenset[str]) -> bool:
-        """`attributes` are all the names that the code in question looks up."""
-        if isinstance(value, _CONSTANTS) or value is _MISSING or id(value) in _PURE:
-            return True
-        if (id(value), attributes) in self._seen:
-            return True
-        self._seen.add((id(value), attributes))
-        if type(value) is tuple:
-            return all(self._follow(each, attributes) for each in value)
-        if isinstance(value, FunctionType):
-            return self._follow_function(value, attributes)
-        if type(value) is partial:
-            return self._follow((value.func, *value.args), attributes) and self._watch_items(value.keywords, attributes)
-        if isinstance(value, ModuleType):
-            # Another module's attributes could be read through a name that is not in sight, so few are trusted.
-            if _is_library(value.__name__):
-                return True
-            return value is np and all(
-                self._follow(vars(np)[name], frozenset()) for name in attributes & vars(np).keys()
-            )
-        if isinstance(value, type) and issubclass(value, np.generic | BaseException):
-            return True
-        return (
-            callable(value) and type(value).__module__ == "builtins" and _is_library(getattr(value, "__module__", ""))
-        )
+    def _follow(self, value: Any) -> None:
+        kind = type(value)
+        if value is _MISSING or is_immutable(value):
+            return
+        if kind is tuple or kind is frozenset:
+            self._pending += value
+        elif kind is slice:
+            self._pending += value.start, value.stop, value.step
+        elif is_pure(value):
+            if hasattr(value, "__dict__") and not getattr(value, "__flags__", 0) & _IMMUTABLE_TYPE:
+                self._holders.append(value)
+        elif kind is FunctionType:
+            self._follow_function(value)
+        elif kind is partial:
+            self._holders.append(value)
+            self._pending += value.func, value.args
+            self._follow_items(value.keywords)
+        else:
+            raise _UnwatchableError
 
-    def _follow_function(self, function: FunctionType, attributes: frozenset[str]) -> bool:
-        is_ours = _is_library(function.__globals__.get("__name__", ""))
-        instructions = [] if is_ours else list(_instructions(function.__code__))
-        if vars(function).keys() - {"__wrapped__"} or any(each.opname in _EFFECTS for each in instructions):
-            return False
-        attributes |= {each.argval for each in instructions if each.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-        readers: list[Callable[[], object]] = [partial(_contents, cell) for cell in function.__closure__ or ()]
-        for name in dict.fromkeys(each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")):
-            readers.append(partial(function.__globals__.get, name, vars(builtins).get(name, _MISSING)))
-        if not is_ours:
-            readers += [partial(getattr, function, "__defaults__"), partial(len, vars(function))]
-            self._watched.append((partial(getattr, function, "__code__"), function.__code__))
-        watches_all = all(self._watch(read, attributes) for read in readers)
-        return watches_all and self._watch_items(function.__kwdefaults__ or {}, attributes)
+    def _follow_function(self, function: FunctionType) -> None:
+        self._holders.append(function)
+        code = self._attribute(function, "__code__")
+        if (reads := _reads_of(code)) is None:
+            raise _UnwatchableError
+        self._attributes |= reads.attributes
+        self._pending.append(self._attribute(function, "__defaults__"))
+        if code.co_kwonlyargcount and (defaults := self._attribute(function, "__kwdefaults__")) is not None:
+            self._follow_items(defaults)
+        for name, *attributes in reads.of_globals:
+            if (value := self._item(function.__globals__, name)) is _MISSING:
+                value = self._item(function.__builtins__, name)
+            self._follow_chain(value, attributes)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        for name, *attributes in reads.of_cells:
+            if name in cells:
+                self._follow_chain(self._watch(cells[name], "", partial(_contents, cells[name])), attributes)
 
-    def _watch_items(self, items: dict[str, Any], attributes: frozenset[str]) -> bool:
-        return all(self._watch(partial(items.get, name, _MISSING), attributes) for name in items)
+    def _follow_chain(self, value: Any, attributes: list[str]) -> None:
+        """A module is watchable only where it is named just to take an attribute from it."""
+        for name in attributes:
+            if type(value) is not ModuleType:
+                break
+            if name not in vars(value) and value is not sys.modules["rrfunc"]:  # Which loads its names on first use.
+                raise _UnwatchableError
+            value = self._attribute(value, name)
+        self._pending.append(value)
+
+    def _follow_items(self, items: dict[str, Any]) -> None:
+        self._watch(items, "", partial(len, items))
+        self._pending += [self._item(items, name) for name in items]
+
+    def _item(self, items: Any, name: str) -> Any:
+        if type(items) is not dict:
+            raise _UnwatchableError
+        return self._watch(items, name, partial(items.get, name, _MISSING))
+
+    def _attribute(self, holder: object, name: str) -> Any:
+        return self._watch(holder, name, partial(getattr, holder, name, _MISSING))
+
+    def _watch(self, holder: object, name: str, read: Callable[[], object]) -> Any:
+        return self._readers.setdefault((id(holder), name), (read, read()))[1]
 
 
-def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
-
-
-def _contents(cell: Any) -> object:
+def _contents(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:
         return _MISSING
 
 
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    inner = [each for constant in code.co_consts if isinstance(constant, CodeType) for each in _instructions(constant)]
-    return [*dis.get_instructions(code), *inner]
+@lru_cache(1024)
+def _reads_of(code: CodeType) -> _Reads | None:
+    """None if the code can read or change what is out of sight."""
+    instructions = [each for each in _instructions(code) if each.opname != "EXTENDED_ARG"]
+    attributes = frozenset(each.argval for each in instructions if each.opname in _ATTRIBUTE_LOADS)
+    if any(each.opname in _UNWATCHABLE_INSTRUCTIONS for each in instructions):
+        return None
+    if any(name.startswith(_REFLECTION) for name in attributes):
+        return None
+    chains: list[tuple[str, list[str]]] = []
+    for each in instructions:
+        if each.opname in _ATTRIBUTE_LOADS:
+            chains[-1][1].append(each.argval)
+        else:
+            chains.append((each.opname, [each.argval]))
+    return _Reads(
+        frozenset(tuple(chain) for load, chain in chains if load in _GLOBAL_LOADS),
+        frozenset(tuple(chain) for load, chain in chains if load == "LOAD_DEREF"),
+        attributes,
+    )
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)

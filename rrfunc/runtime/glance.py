@@ -9,7 +9,7 @@ import numpy as np
 from rrfunc.binding.arguments import NUMBERS
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.stored import Stored
-from rrfunc.numerics.views import view_of
+from rrfunc.numerics.views import is_dispatching, is_torch, is_within_storage, view_of
 from rrfunc.runtime.devices.arrays import DeviceArray
 
 ALIGNMENT_SEEN = 16
@@ -17,7 +17,7 @@ _Look: TypeAlias = Callable[[Any, list[Any]], Hashable]
 """Appends an argument's addresses or value to the list, and returns all else that a launch depends on."""
 
 
-class _NotOnGpuError(Exception):
+class _NeedsFullCheckError(Exception):
     pass
 
 
@@ -35,9 +35,21 @@ def _look(value: Any, values: list[Any]) -> Hashable:
     return (_looks.get(type(value)) or _learn(value))(value, values)
 
 
-def _tensor(tensor: Any, values: list[Any]) -> Hashable:
-    values.append(address := tensor.data_ptr())
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_neg(), address % ALIGNMENT_SEEN
+def _tensor_look(torch: Any) -> _Look:
+    forward_ad, is_grad_enabled = torch.autograd.forward_ad, torch.is_grad_enabled
+    dispatch_modes = torch._C._len_torch_dispatch_stack
+
+    def look(tensor: Any, values: list[Any]) -> Hashable:
+        if forward_ad._current_level >= 0 or dispatch_modes():
+            raise _NeedsFullCheckError
+        address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
+        if tensor.is_neg() or not is_within_storage(tensor, address, shape, strides):
+            raise _NeedsFullCheckError
+        values.append(address)
+        is_recorded = tensor.requires_grad and is_grad_enabled()
+        return shape, strides, tensor.dtype, tensor.device, is_recorded, address % ALIGNMENT_SEEN
+
+    return look
 
 
 def _viewed(array: Any, values: list[Any]) -> Hashable:
@@ -63,8 +75,8 @@ def _several(items: Any, values: list[Any]) -> Hashable:
     return "several", *[_look(each, values) for each in items]
 
 
-def _on_host(*_: object) -> Hashable:
-    raise _NotOnGpuError
+def _never_repeated(*_: object) -> Hashable:
+    raise _NeedsFullCheckError
 
 
 _looks: dict[type, _Look] = {
@@ -81,8 +93,8 @@ def _learn(value: object) -> _Look:
     if isinstance(value, NUMBERS):
         look = _number
     elif isinstance(value, np.ndarray):
-        look = _on_host
-    elif "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
-        look = _tensor
+        look = _never_repeated
+    elif is_torch(value):
+        look = _never_repeated if is_dispatching(type(value)) else _tensor_look(sys.modules["torch"])
     _looks[type(value)] = look
     return look

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from types import CodeType
 from typing import Any, TypeAlias, overload
 
 from rrfunc.binding.binder import as_outputs
@@ -13,11 +14,12 @@ from rrfunc.frontend.tracing import argument_labels
 from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.views import HOST, View, view_of
 from rrfunc.passes.declaration import PassFunction
-from rrfunc.runtime.calling import Repeater
+from rrfunc.runtime.calling import Repeat, Repeater
 from rrfunc.runtime.captures import Captures
+from rrfunc.runtime.constants import lift_changing_constants
 from rrfunc.runtime.devices.choice import Device, DeviceName, choose_device
-from rrfunc.runtime.gpu_launch import GpuLaunch
 from rrfunc.runtime.kernel import Kernel
+from rrfunc.runtime.pytorch import is_under_torch_compile, outside_the_graph
 from rrfunc.runtime.specialise import describe
 from rrfunc.runtime.variants import Choice, Traced, Variant, choose_variant
 
@@ -43,16 +45,22 @@ class Jit:
             raise ArgumentError(f"jit needs a function, not a {type(function).__name__}")
         if not isinstance(schedule, Schedule | None):
             raise ScheduleError(f"the schedule must be a Schedule or None, not {schedule!r}")
+        if pipeline is not None and not callable(pipeline):
+            raise ArgumentError(f"pipeline must be a Pipeline or one pass, not a {type(pipeline).__name__}")
         functools.update_wrapper(self, function, updated=())
         self.function, self.device, self.schedule = function, device, schedule or Schedule()
         self.pipeline, self._choose = pipeline, choose
+        self._origin = _code_of(function) or object()
         self._chosen_kernel = functools.lru_cache(VARIANTS_KEPT)(self._choose_kernel)
         self._compiled = functools.lru_cache(VARIANTS_KEPT)(self._compile)
+        self._lifted = functools.lru_cache(VARIANTS_KEPT)(lift_changing_constants)
         self._start_afresh()
 
     def __call__(
         self, *arguments: Any, out: Any = None, device: DeviceName = None, stream: Any = None, **keywords: Any
     ) -> Any:
+        if is_under_torch_compile():
+            return outside_the_graph(self.__call__)(*arguments, out=out, device=device, stream=stream, **keywords)
         if keywords:
             arguments = self._by_position(arguments, keywords)
         if not self._captures.unchanged():
@@ -60,7 +68,7 @@ class Jit:
         return self._repeater.call(self._full_call, arguments, out, device, stream)
 
     def kernel(self, *arguments: Any, out: Any = None, device: DeviceName = None) -> Kernel:
-        """The kernel that this call would run."""
+        """The kernel for this call. It takes the same arguments, and what the function captures now is a part of it."""
         command, choice, chosen = self._plan(arguments, out, device)
         return self._chosen_kernel(command, choice, chosen.target)
 
@@ -72,23 +80,34 @@ class Jit:
     def traced(self, specs: tuple[Spec, ...]) -> Traced:
         if not self._captures.unchanged():
             self._start_afresh()
-        return self._traces(self.function, specs) if self._captures.is_watchable else Traced.of(self.function, specs)
+        return self._traces(specs) if self._captures.is_watchable else Traced.of(self.function, specs)
 
     def _start_afresh(self) -> None:
-        self._traces = functools.lru_cache(VARIANTS_KEPT)(Traced.of)
+        self._traces = functools.lru_cache(VARIANTS_KEPT)(self._trace)
         self._repeater = Repeater()
         self._captures = Captures(self.function)
 
+    def _trace(self, specs: tuple[Spec, ...]) -> Traced:
+        """Other specs may take the function down another path, to a name that was missing until now."""
+        captures = Captures(self.function)
+        if captures.is_watchable and self._captures.unchanged():
+            self._captures = captures
+        else:
+            self._start_afresh()
+        return Traced.of(self.function, specs)
+
     def _full_call(
         self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
-    ) -> tuple[Any, GpuLaunch | None]:
+    ) -> tuple[Any, Repeat | None]:
         if recording_of(arguments):  # Inside another traced function, it is a part of that one's kernel.
             return self.function(*arguments), None
         command, choice, chosen = self._plan(arguments, out, device)
+        command, numbers = self._lifted(command, self._origin)
         caller = self._chosen_kernel(command, choice, chosen.target).caller
-        if self._captures.is_watchable:
-            return caller.full_call(arguments, out, chosen, stream)
-        return caller.call(arguments, out, chosen, stream), None
+        if not self._captures.is_watchable:
+            return caller.call((*numbers, *arguments), out, chosen, stream), None
+        result, repeat = caller.full_call((*numbers, *arguments), out, chosen, stream)
+        return result, functools.partial(_repeat_with, repeat, numbers) if repeat and numbers else repeat
 
     def _plan(self, arguments: tuple[Any, ...], out: Any, device: DeviceName) -> tuple[Command, Choice, Device]:
         specs, views = [], []
@@ -121,6 +140,17 @@ class Jit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Jit, (self.function, self.device, self.schedule, self.pipeline, self._choose)
+
+
+def _repeat_with(repeat: Repeat, numbers: tuple[Any, ...], values: list[Any], out: Any, stream: int | None) -> Any:
+    return repeat([*numbers, *values], out, stream)
+
+
+def _code_of(function: Callable[..., Any]) -> Hashable:
+    """What all the closures and partials of one function have in common, even if each is jitted anew."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return code if isinstance(code := getattr(function, "__code__", None), CodeType) else None
 
 
 def _place(views: list[View | None], out: Any, outputs: int) -> str:

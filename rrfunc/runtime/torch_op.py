@@ -4,24 +4,31 @@ import ast
 import functools
 import itertools
 import re
+import sys
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from rrfunc.binding.allocation import torch_dtype
-from rrfunc.errors import ArgumentError
-from rrfunc.frontend import Scalar, ScaledTensor, Tensor
+from rrfunc.errors import ArgumentError, CommandError
+from rrfunc.frontend import Scalar, ScaledTensor, Spec, Tensor
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import as_dtype, bool_, f64, i64
 from rrfunc.numerics.layouts import Digit, Layout
 from rrfunc.numerics.stored import Stored
+from rrfunc.numerics.views import TORCH_FP4_PAIRS, is_torch, paired_axis, refuse_tangent
+from rrfunc.runtime.extents import Extents
 from rrfunc.runtime.jit import Jit
+from rrfunc.runtime.pytorch import refuse_gradient
 
-_SCHEMA = "(Tensor[] tensors, Scalar[] numbers, str recipe) -> Tensor[]"
+_SCHEMA = "(Tensor[] tensors, Scalar[] numbers, str recipe, str promise) -> Tensor[]"
+"""The promise gives the results' types and shape. As an argument it is in the graph, and so in Inductor's cache key."""
+_NOT_TENSORS = "every array given to a PyTorch operator must be a tensor, and one at least is needed"
 _serial = itertools.count()
 
 
 def torch_op(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`rr.jit(function, **options)` behind an operator in `torch.ops.rrfunc`. It has no gradient.
+    """`rr.jit(function, **options)` behind an operator in `torch.ops.rrfunc`. A backward pass through it raises.
 
     It takes tensors, Python numbers, and `BlockScaled` or `Stored` values that hold tensors.
     """
@@ -29,35 +36,93 @@ def torch_op(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
         import torch
     except ImportError:
         raise ArgumentError("torch_op needs PyTorch: pip install 'rrfunc[torch]'") from None
+    if unknown := options.keys() - {"device", "schedule", "pipeline"}:
+        raise ArgumentError(f"torch_op takes jit's options device, schedule and pipeline, not {min(unknown)}")
     jitted = function if isinstance(function, Jit) and not options else Jit(function, **options)
+    promises = SimpleNamespace(edition="")  # A string, since `torch.compile` would make an integer symbolic.
 
-    def run(tensors: list[Any], numbers: list[Any], recipe: str) -> list[Any]:
-        sources = iter(tensors), iter(numbers)
-        result = jitted(*[_argument(step, *sources) for step in _steps(recipe)])
-        return list(result) if isinstance(result, tuple) else [result]
+    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+    def promise_for(recipe: str, edition: str) -> str:
+        """`torch.compile` watches `edition`, and compiles again once it has changed."""
+        traced = jitted.traced(_specs(recipe))
+        return repr(([each.dtype.name for each in traced.outputs], traced.extents.output))
 
-    def empty_results(tensors: list[Any], numbers: list[Any], recipe: str) -> list[Any]:
+    def run(tensors: list[Any], numbers: list[Any], recipe: str, promise: str) -> list[Any]:
         sources = iter(tensors), iter(numbers)
-        specs, shapes = zip(*[_outline(step, *sources) for step in _steps(recipe)], strict=True)
-        traced = jitted.traced(specs)
-        shape = traced.extents.output_shape(shapes)
-        return [tensors[0].new_empty(shape, dtype=torch_dtype(each.dtype)) for each in traced.outputs]
+        result = jitted(*[_argument(step, *sources) for step in _literal(recipe)])
+        results = list(result) if isinstance(result, tuple) else [result]
+        if [(each.shape, each.dtype) for each in results] != _promised(tensors, recipe, promise):
+            promises.edition = str(next(_serial))
+            raise CommandError(
+                f"what {name} captures has changed the types or the shape of its results since the graph that calls "
+                "it was made; call again, and torch.compile will make a new one"
+            )
+        return results
 
     name = re.sub(r"\W", "_", getattr(function, "__name__", "kernel"), flags=re.ASCII).strip("_")
     operator = torch.library.custom_op(f"rrfunc::op{next(_serial)}_{name}", run, mutates_args=(), schema=_SCHEMA)
-    operator.register_fake(empty_results)
+    operator.register_fake(_empty_results)
+    operator.register_autograd(functools.partial(_backward, _refusal()), setup_context=_note_inputs)
 
     @functools.wraps(function, updated=())
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if keywords:
+            raise ArgumentError(f"a PyTorch operator takes its arguments by position, not as {', '.join(keywords)}")
         tensors: list[Any] = []
         numbers: list[Any] = []
-        steps = [_step(each, tensors, numbers) for each in arguments]
+        recipe = f"[{', '.join([_step(each, tensors, numbers) for each in arguments])}]"
         if not tensors or not all(isinstance(each, torch.Tensor) for each in tensors):
-            raise ArgumentError("every array given to a PyTorch operator must be a tensor, and one at least is needed")
-        results = operator(tensors, numbers, f"[{', '.join(steps)}]")
+            raise ArgumentError(_NOT_TENSORS)
+        for each in tensors:
+            refuse_tangent(each)
+        promise = promise_for(recipe, promises.edition)
+        try:
+            results = operator(tensors, numbers, recipe, promise)
+        except OverflowError:
+            raise ArgumentError("a PyTorch operator takes no integer of over 64 bits; pass a float") from None
         return results[0] if len(results) == 1 else tuple(results)
 
     return call
+
+
+def _promised(tensors: list[Any], recipe: str, promise: str) -> list[tuple[Any, Any]]:
+    """The shape and type of each result. Sizes may be symbolic."""
+    dtypes, origins = _literal(promise)
+    remaining = iter(tensors)
+    shape = Extents(origins, ()).output_shape([_shape(step, remaining) for step in _literal(recipe)])
+    return [(shape, torch_dtype(as_dtype(each))) for each in dtypes]
+
+
+def _empty_results(tensors: list[Any], numbers: list[Any], recipe: str, promise: str) -> list[Any]:
+    return [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in _promised(tensors, recipe, promise)]
+
+
+def _note_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.inputs = [(each.shape, each.dtype) if each.requires_grad else None for each in inputs[0]]
+
+
+def _backward(refusal: Any, context: Any, gradients: list[Any]) -> tuple[Any, ...]:
+    """`torch.compile` traces this before the forward pass has run, so then it must only plan to raise."""
+    given = [each for each in gradients if each is not None]
+    if all(type(each) is sys.modules["torch"].Tensor for each in given):
+        refuse_gradient()
+    others = context.needs_input_grad[1:]
+    planned = [each and refusal(given, *each) for each in context.inputs]
+    return planned, *[[None] * len(each) if isinstance(each, list) else None for each in others]
+
+
+@functools.cache
+def _refusal() -> Any:
+    def refuse(gradients: list[Any], shape: list[int], dtype: Any) -> Any:
+        """A compiled graph's backward pass runs whole, with zeros for the results that the loss does not use."""
+        if any(each.any() for each in gradients):
+            refuse_gradient()
+        return gradients[0].new_zeros(shape, dtype=dtype)
+
+    schema = "(Tensor[] gradients, SymInt[] shape, ScalarType dtype) -> Tensor"
+    operator = sys.modules["torch"].library.custom_op("rrfunc::no_gradient", refuse, mutates_args=(), schema=schema)
+    operator.register_fake(lambda gradients, shape, dtype: gradients[0].new_empty(shape, dtype=dtype))
+    return operator
 
 
 def _step(value: Any, tensors: list[Any], numbers: list[Any]) -> str:
@@ -78,11 +143,15 @@ def _step(value: Any, tensors: list[Any], numbers: list[Any]) -> str:
     if isinstance(value, (bool, int, float)):
         numbers.append(value)
         return f"('number', '{'bool' if isinstance(value, bool) else 'i64' if isinstance(value, int) else 'f64'}')"
+    if not is_torch(value):
+        raise ArgumentError(_NOT_TENSORS)
     tensors.append(value)
-    return "('tensor',)"
+    axis = paired_axis(value.shape, value.stride()) if str(value.dtype) == TORCH_FP4_PAIRS else None
+    sizes = ["1" if size == 1 and each != axis else "None" for each, size in enumerate(value.shape)]
+    return f"('tensor', '{value.dtype if axis is None else 'fp4'}', [{', '.join(sizes)}], {axis})"
 
 
-_steps: Callable[[str], list[tuple[Any, ...]]] = functools.lru_cache(1024)(ast.literal_eval)
+_literal: Callable[[str], Any] = functools.lru_cache(1024)(ast.literal_eval)
 _PYTHON_TYPES = {bool_.name: bool, i64.name: int, f64.name: float}
 
 
@@ -100,17 +169,31 @@ def _argument(step: tuple[Any, ...], tensors: Iterator[Any], numbers: Iterator[A
     return next(tensors)
 
 
-def _outline(step: tuple[Any, ...], tensors: Iterator[Any], numbers: Iterator[Any]) -> tuple[Any, Any]:
-    """A spec that gives the right types and broadcasting, and the shape, whose sizes may be symbolic."""
+@functools.lru_cache(1024)
+def _specs(recipe: str) -> tuple[Spec, ...]:
+    """They give the right types and broadcasting."""
+    return tuple(map(_spec, _literal(recipe)))
+
+
+def _spec(step: tuple[Any, ...]) -> Any:
     match step:
         case "scaled", data, scales, axis, block:
-            (data, shape), (scales, _) = _outline(data, tensors, numbers), _outline(scales, tensors, numbers)
-            return ScaledTensor(data, Tensor(scales.dtype, len(shape)), axis, block), shape
-        case "stored", dtype, shape, *_:
-            next(tensors)
+            data = _spec(data)
+            return ScaledTensor(data, Tensor(_spec(scales).dtype, data.rank), axis, block)
         case "number", dtype:
-            return Scalar(dtype, weak=True), ()
-        case _:
-            tensor = next(tensors)
-            dtype, shape = as_dtype(tensor.dtype), tensor.shape
-    return Tensor(dtype, len(shape), [1 if size == 1 else None for size in shape]), shape
+            return Scalar(dtype, weak=True)
+    _, dtype, sizes, *_ = step
+    return Tensor(dtype, len(sizes), [1 if size == 1 else None for size in sizes])
+
+
+def _shape(step: tuple[Any, ...], tensors: Iterator[Any]) -> Any:
+    match step:
+        case "scaled", data, scales, *_:
+            shape, _ = _shape(data, tensors), _shape(scales, tensors)
+            return shape
+        case "stored", _, shape, *_:
+            next(tensors)
+            return shape
+        case "number", _:
+            return ()
+    return [size * (1 + (axis == step[-1])) for axis, size in enumerate(next(tensors).shape)]

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -67,3 +69,52 @@ def test_the_operator_returns_several_results_and_takes_only_tensors():
     assert torch.equal(greater, X > 2)
     with pytest.raises(rr.ArgumentError, match="must be a tensor"):
         operator(X.numpy(), 2)
+
+
+def test_the_operator_takes_packed_pairs_of_fp4():
+    pairs = torch.tensor(WEIGHTS.data).view(torch.float4_e2m1fn_x2)
+    for given in (pairs, pairs.T, pairs[:, :1]):
+        assert torch.equal(rr.torch_op(widen, device=DEVICE)(given), rr.jit(widen, DEVICE)(given))
+
+
+def widen(x):
+    return x.astype(rr.f32)
+
+
+def test_a_compiled_graph_says_what_the_operator_returns_and_never_gets_anything_else():
+    """PyTorch's disk caches are keyed on the graph, and know an operator only by its name."""
+    graphs, factor, dtype, turn = [], 2, rr.f16, False
+    operator = rr.torch_op(lambda x: ((x.T if turn else x) * factor).astype(dtype), device=DEVICE)
+
+    def backend(graph, inputs):
+        graphs.append(graph.code)
+        return graph
+
+    compiled = torch.compile(lambda x: operator(x), backend=backend, fullgraph=True)
+    for factor in (2, 3):
+        assert torch.equal(compiled(X), (X * factor).half())
+    for dtype, turn, expected in ((rr.bf16, False, X * 3), (rr.bf16, True, X.T * 3)):  # noqa: B007
+        with pytest.raises(rr.CommandError, match="has changed"):
+            compiled(X)
+        assert torch.equal(compiled(X), expected.bfloat16())
+        assert torch.equal(operator(X), expected.bfloat16())
+    promises = [re.search(r"\(\['\w+'\], [^\"]*", code)[0] for code in graphs]
+    assert promises == ["(['f16'], ((0, 0), (0, 1)))", "(['bf16'], ((0, 0), (0, 1)))", "(['bf16'], ((0, 1), (0, 0)))"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: rr.torch_op(3),
+        lambda: rr.torch_op(widen, colour=1),
+        lambda: rr.torch_op(widen, device=DEVICE)(),
+        lambda: rr.torch_op(widen, device=DEVICE)(x=X),
+        lambda: rr.torch_op(widen, device=DEVICE)(X, X),
+        lambda: rr.torch_op(widen, device=DEVICE)(X.to(torch.complex64)),
+        lambda: rr.torch_op(widen, device=DEVICE)(WEIGHTS),
+        lambda: rr.torch_op(lambda x, n: x * n, device=DEVICE)(X, 2**70),
+    ],
+)
+def test_bad_uses_of_an_operator_are_refused(call):
+    with pytest.raises(rr.Error):
+        call()
