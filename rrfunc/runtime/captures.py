@@ -94,7 +94,7 @@ class Captures:
         else:
             raise _UnwatchableError
 
-    def _follow_function(self, function: FunctionType) -> None:
+    def _follow_function(self, function: Any) -> None:
         self._holders.append(function)
         code = self._attribute(function, "__code__")
         if (reads := _reads_of(code)) is None:

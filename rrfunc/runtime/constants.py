@@ -18,15 +18,16 @@ from rrfunc.frontend.parameters import PARAMETER_LIMIT
 from rrfunc.frontend.promotion import Operand
 from rrfunc.ir.expressions import DataFlowTag, Expr, Literal
 from rrfunc.ir.traversal import postorder, rewrite
-from rrfunc.numerics.dtypes import f32
 
 SETS_COMPILED = 3
 """How many sets of values a function's constants may have before those that differ become arguments."""
 HISTORIES_KEPT = 4096
 
 _TAG_FIELDS = ("source", "value", "tensor", "lhs", "rhs", "data", "scale", "seed", "like")
-Place: TypeAlias = tuple[int, int | str]
-"""The tag of an operation that reads a constant, and which of its operands or fields that is."""
+Key: TypeAlias = int | str
+"""Which operand or field of an operation."""
+Place: TypeAlias = tuple[int, Key]
+"""Where a constant is read: the tag of an operation, and a key."""
 
 
 class Lifted(NamedTuple):
@@ -89,10 +90,10 @@ def lift_changing_constants(command: Command, origin: Hashable) -> Lifted:
         loads[group, number] = len(head) - 1
     redirected = {place: loads[argument] for place, argument in arguments.items() if argument in loads}
     lifted = Command(_rebuilt(command, head, redirected), command.name)
-    return Lifted(lifted, tuple(number.expr.value for _, number in distinct))  # type: ignore[attr-defined]
+    return Lifted(lifted, tuple(number.number for _, number in distinct))
 
 
-def _reads(operation: ops.Operation) -> Iterator[tuple[int | str, int]]:
+def _reads(operation: ops.Operation) -> Iterator[tuple[Key, int]]:
     if isinstance(operation, ops.Execute):
         yield from enumerate(operation.operands)
     elif not isinstance(operation, ops.Literal):
@@ -121,48 +122,39 @@ def _rebuilt(command: Command, head: list[ops.Operation], redirected: dict[Place
 
 
 def _arguments(command: Command, groups: dict[Place, int]) -> dict[Place, tuple[int, Operand]]:
-    """The group of each place, and the typed number that can stand there. An exponent, for one, has none."""
+    """The group of each place, and the number that can be passed for it. An array's exponent, for one, has none."""
     numbers: dict[Place, Operand] = {}
     for tag in dict.fromkeys(tag for tag, _ in groups):
         operation = command.operations[tag]
         operands = {key: _operand(command, read) for key, read in _reads(operation)}
-        wanted = [key for key in operands if (tag, key) in groups]
-        if isinstance(operation, ops.Execute):
-            found = _for_function(operation, operands, wanted)
-        else:
-            found = {key: _as_read_by(operation, operands[key]) for key in wanted}
+        found = {key: operand for key, operand in operands.items() if (tag, key) in groups}
+        if isinstance(operation, ops.Execute) and not command.types[tag].weak:
+            found = _as_converted(operation, operands, list(found))
+        elif isinstance(operation, ops.Execute) and operation.function == "power" and (operands[1].number or 0) < 0:
+            found.pop(1, None)  # Its sign decides the type of the result.
         numbers |= {(tag, key): number for key, number in found.items()}
     return {place: (groups[place], number) for place, number in numbers.items()}
 
 
 def _operand(command: Command, tag: int) -> Operand:
     value = command.types[tag]
-    return Operand(value.literal or DataFlowTag(tag, value.dtype), value.weak)
+    return value.constant or Operand(DataFlowTag(tag, value.dtype), value.weak)
 
 
-def _as_read_by(operation: ops.Operation, constant: Operand) -> Operand:
-    """A Python number that scales a tensor is taken as f32. A seed is taken as it is."""
-    return Operand(constant.to(f32) if constant.weak and isinstance(operation, ops.BlockScale) else constant.expr)
+def _as_converted(execute: ops.Execute, operands: dict[Key, Operand], wanted: list[Key]) -> dict[Key, Operand]:
+    """A typed number will do if, put in the place of its argument, it gives the expression that the constant gave."""
 
-
-def _for_function(
-    execute: ops.Execute, operands: dict[int | str, Operand], wanted: list[int | str]
-) -> dict[int | str, Operand]:
-    """A number will do if, put in the place of its argument, it gives the very expression that the constant gave."""
-
-    def applied(numbers: dict[int | str, Operand]) -> Operand:
+    def applied(numbers: dict[Key, Operand]) -> Operand:
         unknown = {key: DataFlowTag(-1 - int(key), number.dtype) for key, number in numbers.items()}
         values: dict[Expr, Expr] = {unknown[key]: number.expr for key, number in numbers.items()}
-        given = operands | {key: number._replace(expr=unknown[key]) for key, number in numbers.items()}
+        given = operands | {key: Operand(argument) for key, argument in unknown.items()}
         result = apply(execute.function, tuple(given.values()), execute.dtype)
         return result._replace(expr=rewrite(result.expr, lambda expr: values.get(expr, expr)))
 
-    original, found = applied({}), dict[int | str, Operand]()
+    original, found = applied({}), dict[Key, Operand]()
     for key in wanted:
-        typed = [Operand(each) for each in postorder(original.expr) if isinstance(each, Literal)]
-        for number in (*typed, operands[key]):
+        for number in (Operand(each) for each in postorder(original.expr) if isinstance(each, Literal)):
             with suppress(CommandError):
-                Scalar(number.dtype, weak=number.weak)  # Not every constant's type can be a weak argument's.
                 if applied(found | {key: number}) == original:
                     found[key] = number
                     break

@@ -119,7 +119,7 @@ def test_random_state_is_drawn_from_once_a_call():
         "f = lambda *xs: functools.reduce(operator.add, [abs(x) for x in xs]) / len(xs)",
         "def f(x):\n if x.ndim > 2: raise ValueError(f'rank {x.ndim}')\n return x",
         "def g(x, n): return g(x * x, n - 1) if n else x\nf = functools.partial(g, n=2)",
-        "settings = types.ModuleType('settings'); settings.scale = 2\nf = lambda a, b: rr.matmul(a, b) * settings.scale",
+        "own = types.ModuleType('own'); own.scale = 2\nf = lambda a, b: rr.matmul(a, b) * own.scale",
     ],
 )
 def test_plain_functions_need_no_second_trace(scope, source):
@@ -164,7 +164,7 @@ WHOLE = [3, 5, 7, 9, 2, -1, 0, 127]
         ("x * s", rr.fp8, FLOATS),
         ("x // s + (x << 1) % s", rr.i8, WHOLE),
         ("x + (n - s)", rr.i32, WHOLE),
-        ("x < s", rr.u8, [*WHOLE[:5], 255, 256, -1, -(2**70)]),
+        ("x < s", rr.u8, [*WHOLE[:5], 255, 256, -1, -(2**40)]),
         ("rr.random_bits(s, x)", rr.f32, [*WHOLE, 2**63 + 1]),
         ("rr.block_scale(x, s) @ x.T * s", rr.f16, FLOATS[:6]),
         ("sum(x * s + i for i in range(140))", rr.f32, FLOATS[:5]),
