@@ -133,11 +133,9 @@ def _write_examples(job: "Job", steps: dict[str, Path]) -> None:
 
 
 def _describe(path: Path) -> None:
-    import yaml
-
     from rrfunc.gemm.client.saved import code_object_metadata
 
-    print(yaml.safe_dump(code_object_metadata(path), default_flow_style=None, width=120), end="")
+    print(code_object_metadata(path), end="")
 
 
 def _generate(job: "Job", kernels: dict[str, str], outputs: Outputs) -> "Generated":

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from rrfunc.binding.allocation import fitting_strides, numpy_array
+from rrfunc.errors import LimitError
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.dtypes import DataType, u8
 from rrfunc.numerics.stored import Stored
@@ -79,9 +80,11 @@ def uninitialised(parameter: Parameter, shape: Shape) -> Any:
     geometry = geometry._replace(strides=fitting_strides(parameter, geometry.stored_shape))
     held_shape, byte_strides, item = geometry.in_bytes()
     held_type = parameter.dtype if parameter.bits >= 8 else u8
-    storage = numpy_array(
-        Geometry(held_type, 8 * item, held_shape, tuple(each // item for each in byte_strides)), False
-    )
+    held = Geometry(held_type, 8 * item, held_shape, tuple(each // item for each in byte_strides))
+    try:
+        storage = numpy_array(held, zeroed=False)
+    except (MemoryError, ValueError):  # NumPy's two refusals of a size.
+        raise LimitError(f"{parameter.label} of shape {shape} is too large to model; use smaller sizes") from None
     if not shape:
         return storage
     axis = parameter.k_axis if parameter.layout else geometry.strides.index(1) if parameter.bits < 8 else 0

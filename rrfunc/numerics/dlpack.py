@@ -71,7 +71,7 @@ def borrow(array: Any, **options: Any) -> tuple[object, Tensor, bool]:
         except TypeError:  # The protocol's way to find a producer older than version 1.
             capsule = array.__dlpack__(**options)
         return capsule, *contents(capsule)
-    except (BufferError, TypeError, ValueError, RuntimeError) as error:
+    except Exception as error:  # Each library has its own.
         raise ArgumentError(f"this {type(array).__name__} cannot be read through DLPack: {error}") from error
 
 

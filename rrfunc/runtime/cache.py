@@ -22,14 +22,14 @@ _OURS = re.compile(r"[0-9a-f]{64}(\.\w+\.tmp)?")
 
 def cache_folder() -> Path | None:
     """Kernels are in its folder `kernels`, and nothing else in it is ever removed. None if its home is unknown."""
-    if not (named := os.environ.get("RRFUNC_CACHE_DIR")):
+    try:
+        if chosen := os.environ.get("RRFUNC_CACHE_DIR"):
+            return Path(chosen).expanduser()
         import platformdirs
 
-        named = platformdirs.user_cache_dir("rrfunc")
-    try:
-        return Path(named).expanduser()
+        return platformdirs.user_cache_path("rrfunc").expanduser()
     except RuntimeError:
-        _warn_once(f"nothing is being kept in {named}: that user has no home folder; set RRFUNC_CACHE_DIR")
+        _warn_once(f"nothing is being kept in {chosen or 'the cache'}: no such home folder; set RRFUNC_CACHE_DIR")
         return None
 
 

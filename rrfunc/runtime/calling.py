@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from rrfunc import emulator
+from rrfunc.binding.allocation import torch_allocator
 from rrfunc.binding.arguments import NUMBERS
 from rrfunc.binding.binder import Binder, Binding
 from rrfunc.errors import ArgumentError, DeviceError, LimitError
@@ -102,6 +103,9 @@ class Caller:
         self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
     ) -> tuple[Any, Repeat | None]:
         call = self._binder.check(arguments, out)
+        if not call.views and any(map(is_torch, arguments)):  # Tensors of rank 0 go as numbers, and give tensors.
+            made = [torch_allocator(call.shapes.geometries[each.name], HOST)() for each in self._binder.outputs]
+            call = self._binder.check(arguments, made)
         chosen = choose_device(device, call.device, self._manifest.target)
         if call.device == HOST and stream is not None:
             raise ArgumentError("stream is for arrays on a GPU, and these are on the host; leave it out")

@@ -43,7 +43,7 @@ class Captures:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._readers: dict[tuple[int, str], tuple[Callable[[], object], object]] = {}
+        self._readers: dict[tuple[int, str | None], tuple[Callable[[], object], object]] = {}
         self._pending: list[object] = [function]
         self._seen: dict[int, object] = {}
         self._holders: list[object] = []
@@ -89,8 +89,8 @@ class Captures:
             self._follow_function(value)
         elif kind is partial:
             self._holders.append(value)
-            self._pending += value.func, value.args
-            self._follow_items(value.keywords)
+            self._pending += self._attribute(value, "func"), self._attribute(value, "args")
+            self._follow_items(self._attribute(value, "keywords"))
         else:
             raise _UnwatchableError
 
@@ -110,7 +110,7 @@ class Captures:
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, *attributes in reads.of_cells:
             if name in cells:
-                self._follow_chain(self._watch(cells[name], "", partial(_contents, cells[name])), attributes)
+                self._follow_chain(self._watch(cells[name], None, partial(_contents, cells[name])), attributes)
 
     def _follow_chain(self, value: Any, attributes: list[str]) -> None:
         """A module is watchable only where it is named just to take an attribute from it."""
@@ -123,7 +123,7 @@ class Captures:
         self._pending.append(value)
 
     def _follow_items(self, items: dict[str, Any]) -> None:
-        self._watch(items, "", partial(len, items))
+        self._watch(items, None, partial(len, items))
         self._pending += [self._item(items, name) for name in items]
 
     def _item(self, items: Any, name: str) -> Any:
@@ -134,7 +134,7 @@ class Captures:
     def _attribute(self, holder: object, name: str) -> Any:
         return self._watch(holder, name, partial(getattr, holder, name, _MISSING))
 
-    def _watch(self, holder: object, name: str, read: Callable[[], object]) -> Any:
+    def _watch(self, holder: object, name: str | None, read: Callable[[], object]) -> Any:
         return self._readers.setdefault((id(holder), name), (read, read()))[1]
 
 

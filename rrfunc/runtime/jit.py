@@ -47,6 +47,8 @@ class Jit:
             raise ScheduleError(f"the schedule must be a Schedule or None, not {schedule!r}")
         if pipeline is not None and not callable(pipeline):
             raise ArgumentError(f"pipeline must be a Pipeline or one pass, not a {type(pipeline).__name__}")
+        if choose is not None and not callable(choose):
+            raise ArgumentError(f"choose must be a function or None, not a {type(choose).__name__}")
         functools.update_wrapper(self, function, updated=())
         self.function, self.device, self.schedule = function, device, schedule or Schedule()
         self.pipeline, self._choose = pipeline, choose

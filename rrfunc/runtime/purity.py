@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rrfunc import errors
 from rrfunc.frontend import functions
 from rrfunc.numerics.dtypes import DTYPES, DataType
 
@@ -27,12 +26,7 @@ _IMMUTABLE = {id(kind) for kind in (*_PYTHON_VALUES, *_NUMPY_NUMBERS, DataType)}
 
 _BUILTINS = "abs all any dict divmod enumerate filter isinstance len list map max min pow reversed round slice sorted"
 _NUMPY_FUNCTIONS = "can_cast clip dtype floating integer ndim number prod result_type round shape swapaxes transpose"
-_EXCEPTIONS = [
-    each
-    for module in (builtins, errors)
-    for each in vars(module).values()
-    if isinstance(each, type) and issubclass(each, Exception) and each.__module__ == module.__name__
-]
+_EXCEPTIONS = [each for each in vars(builtins).values() if type(each) is type and issubclass(each, Exception)]
 _PURE: dict[int, object] = {
     id(each): each
     for each in (

@@ -1,7 +1,7 @@
 """What PyTorch must be told of a launch: which tensors it wrote, and that it cannot be differentiated or traced."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, NoReturn, TypeAlias
@@ -9,7 +9,6 @@ from typing import Any, NoReturn, TypeAlias
 from rrfunc.errors import ArgumentError, Error
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.stored import Stored
-from rrfunc.numerics.views import is_torch
 
 Bookkeeping: TypeAlias = Callable[[Callable[[], Any], tuple[Any, ...], Any], Any]
 """(launch, arguments, out) -> what `launch()` returns, which is None if it did nothing"""
@@ -30,7 +29,7 @@ def bookkeeping_for(arguments: tuple[Any, ...], out: Any) -> Bookkeeping | None:
     """It depends on which arrays are tensors, and on which of those autograd is recording."""
     if (torch := sys.modules.get("torch")) is None:
         return None
-    read, written = list(_tensors(arguments)), list(_tensors([out]))
+    read, written = _tensors(arguments), _written(out)
     if (read or written) and _is_being_traced(torch):
         raise ArgumentError("PyTorch is tracing or faking its operations, and cannot see a kernel; use rr.torch_op")
     if torch.is_grad_enabled() and any(each.requires_grad for each in read + written):
@@ -46,16 +45,21 @@ def _is_being_traced(torch: Any) -> bool:
     return torch.jit.is_tracing() or any(torch._C._get_dispatch_mode(each) for each in (keys.PROXY, keys.FAKE))
 
 
-def _tensors(values: Iterable[Any]) -> Iterator[Any]:
+def _tensors(values: Iterable[Any]) -> list[Any]:
+    """Those among the arguments or the outputs, and within them."""
+    found, tensor = [], sys.modules["torch"].Tensor
     for value in values:
-        if is_torch(value):
-            yield value
+        if isinstance(value, tensor):
+            found.append(value)
         elif isinstance(value, BlockScaled):
-            yield from _tensors((value.data, value.scales))
+            found += _tensors((value.data, value.scales))
         elif isinstance(value, Stored):
-            yield from _tensors((value.storage,))
-        elif isinstance(value, tuple | list):
-            yield from _tensors(each for each in value if not isinstance(each, tuple | list))
+            found += _tensors((value.storage,))
+    return found
+
+
+def _written(out: Any) -> list[Any]:
+    return [] if out is None else _tensors(out if isinstance(out, tuple | list) else (out,))
 
 
 def _count_write(launch: Callable[[], Any], _: tuple[Any, ...], out: Any) -> Any:
@@ -66,16 +70,16 @@ def _count_write(launch: Callable[[], Any], _: tuple[Any, ...], out: Any) -> Any
 
 
 def _count_writes(launch: Callable[[], Any], arguments: tuple[Any, ...], out: Any) -> Any:
-    return _count_write(launch, arguments, list(_tensors([out])))
+    return launch() if out is None else _count_write(launch, arguments, _written(out))
 
 
 def _record(launch: Callable[[], Any], arguments: tuple[Any, ...], out: Any) -> Any:
     """Each result of floats gets a history whose backward pass raises."""
     sources = [each for each in _tensors(arguments) if each.requires_grad]
-    updated = [each for each in _tensors([out]) if _is_update_of_leaf(each, sources)]
+    updated = [each for each in _written(out) if _is_update_of_leaf(each, sources)]
     result = _count_writes(launch, arguments, out)
     with _outside_transforms():
-        for tensor in _tensors([result]):
+        for tensor in _written(result):
             if tensor.is_floating_point() and not any(tensor is each for each in updated):
                 _give_history(tensor, sources)
     return result

@@ -16,7 +16,7 @@ from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import as_dtype, bool_, f64, i64
 from rrfunc.numerics.layouts import Digit, Layout
 from rrfunc.numerics.stored import Stored
-from rrfunc.numerics.views import TORCH_FP4_PAIRS, is_torch, paired_axis, refuse_tangent
+from rrfunc.numerics.views import TORCH_FP4_PAIRS, is_torch, paired_axis, refuse_tangent, replaced
 from rrfunc.runtime.extents import Extents
 from rrfunc.runtime.jit import Jit
 from rrfunc.runtime.pytorch import refuse_gradient
@@ -87,10 +87,16 @@ def torch_op(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
 
 def _promised(tensors: list[Any], recipe: str, promise: str) -> list[tuple[Any, Any]]:
     """The shape and type of each result. Sizes may be symbolic."""
-    dtypes, origins = _literal(promise)
+    dtypes, extents = _terms(promise)
     remaining = iter(tensors)
-    shape = Extents(origins, ()).output_shape([_shape(step, remaining) for step in _literal(recipe)])
-    return [(shape, torch_dtype(as_dtype(each))) for each in dtypes]
+    shape = extents.output_shape([_shape(step, remaining) for step in _literal(recipe)])
+    return [(shape, dtype) for dtype in dtypes]
+
+
+@functools.lru_cache(1024)
+def _terms(promise: str) -> tuple[list[Any], Extents]:
+    dtypes, origins = ast.literal_eval(promise)
+    return [torch_dtype(as_dtype(each)) for each in dtypes], Extents(origins, ())
 
 
 def _empty_results(tensors: list[Any], numbers: list[Any], recipe: str, promise: str) -> list[Any]:
@@ -196,4 +202,5 @@ def _shape(step: tuple[Any, ...], tensors: Iterator[Any]) -> Any:
             return shape
         case "number", _:
             return ()
-    return [size * (1 + (axis == step[-1])) for axis, size in enumerate(next(tensors).shape)]
+    shape, axis = next(tensors).shape, step[-1]
+    return shape if axis is None else replaced(shape, axis, 2 * shape[axis])

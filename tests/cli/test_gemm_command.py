@@ -158,6 +158,9 @@ class TestLoad:
         assert metadata["amdhsa.target"].endswith("gfx950")
         assert metadata["amdhsa.kernels"][0][".max_flat_workgroup_size"] == 256
         assert "not an AMDGPU code object" in rrfunc("gemm info k.s").err
+        # The same number of bytes, as one of MessagePack's extension types.
+        Path("k.co").write_bytes(Path("k.co").read_bytes().replace(b"\xa8by_value", b"\xc7\x06\x01abcdef"))
+        assert "not an AMDGPU code object" in rrfunc("gemm info k.co").err
 
 
 def test_launch_options_of_a_saved_kernel_can_be_changed(rrfunc):
@@ -202,6 +205,8 @@ def test_files_without_names_are_named_after_the_kernel(rrfunc):
         ("--scale_A SingleScale --scaleValue_A -1", 1, "E8M0"),
         ("--trans_A N --pretileA 16x32", 1, "--trans_A T"),
         ("--M 99999 --N 99999 --wgts 32x32x32 validate", 1, "smaller sizes"),
+        ("--M 999999999999999999 benchmark --noCheck --device emulator", 1, "too large to model"),
+        ("--asm nul\0", 1, "null byte"),
         ("--type_D int8", 1, "integers only if"),
         ("--asm .", 1, "is a folder"),
         ("--asm k.yaml", 1, "k.yaml would hold two things"),

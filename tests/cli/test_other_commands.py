@@ -39,6 +39,10 @@ def test_selftest_does_not_pass_for_want_of_a_gpu(rrfunc):
     assert "no GPU was found" in run.err
 
 
+def test_a_device_number_without_end_is_refused(rrfunc):
+    assert "device must be" in rrfunc("selftest --device " + "9" * 5000).err
+
+
 def test_every_selftest_case_has_its_own_name_and_a_schedule():
     assert len({case.name for case in cases()}) == len(list(cases()))
     assert all(plan(case.settings | {"arch": "gfx950"}).solved_options().mac_k for case in cases())

@@ -281,7 +281,12 @@ def test_unusable_result_is_reported_and_passed_over(tune, caplog, change):
     "options",
     [
         *({"seconds": -1}, {"seconds": "1"}, {"max_candidates": 0}, {"gamma": 1}, {"stream": 0}, {"workers": "2"}),
-        *({"schedule": evolve(UNUSUAL, tile=(7, 7, 7))}, {"schedule": 3}, {"executor": ThreadPoolExecutor}),
+        *(
+            {"schedule": evolve(UNUSUAL, tile=(7, 7, 7))},
+            {"schedule": 3},
+            {"progress": A},
+            {"executor": ThreadPoolExecutor},
+        ),
     ],
 )
 def test_bad_requests_are_refused(tune, options):

@@ -132,6 +132,12 @@ def test_gradients_of_scales_and_of_numbers_are_not_lost(device, ones):
     assert not rr.jit(lambda s: s > 0, device)(scales).requires_grad
 
 
+def test_tensors_of_rank_zero_alone_give_a_tensor():
+    for wrap in (rr.jit, rr.torch_op):
+        y = wrap(lambda s: s * 3, device=EMULATOR)(torch.tensor(2.0, requires_grad=True))
+        assert (y.item(), y.requires_grad) == (6, True)
+
+
 def test_a_kernel_can_be_given_a_backward_of_ones_own(device, ones):
     class Triple(torch.autograd.Function):
         forward = backward = staticmethod(lambda _, x: rr.jit(lambda x: x * 3, device)(x))

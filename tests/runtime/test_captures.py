@@ -34,6 +34,10 @@ CHANGES = {
     ),
     "record scalar": ("a = np.full(1, 2, 'f,f'); r = a[0]\nf = lambda x: x * r[0]", "a[0] = 3, 3"),
     "new keyword of a partial": ("f = functools.partial(lambda x, s=2.: x * s)", "f.keywords['s'] = 3."),
+    "state of a partial": (
+        "f = functools.partial(operator.mul, 2.)",
+        "f.__setstate__((operator.mul, (3.,), {}, None))",
+    ),
     "attribute of a partial": ("p = functools.partial(abs); p.s = 2.\nf = lambda x: x * p.s", "p.s = 3."),
     "keyword defaults replaced": ("def f(x, *, s=2.): return x * s", "f.__kwdefaults__ = {'s': 3.}"),
     "keyword default changed": ("def f(x, *, s=2.): return x * s", "f.__kwdefaults__['s'] = 3."),

@@ -1,6 +1,7 @@
 """From settings to a kernel."""
 
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -103,7 +104,7 @@ def find_device(name: str | None, target: str | None) -> "Device":
     """A number is that of a GPU of either make. rocRoller's default of 0 stands for the emulator too."""
     from rrfunc.runtime.devices.choice import choose_device
 
-    if name is not None and not name.isdecimal():
+    if name is not None and not re.fullmatch(r"[0-9]{1,4}", name):
         return choose_device(name, target=target)
     number, refusals = int(name or 0), []
     for each in (f"hip:{number}", f"cuda:{number}", *["emulator"] * (number == 0)):

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import attrs
 import msgpack
+import yaml
 
 import rrfunc
 from rrfunc.codegen.linker import SHT_NOTE, read_sections
@@ -110,14 +110,14 @@ def _read(path: Path) -> bytes:
     return read_at_most(path, KERNEL_FILE_LIMIT, "a kernel")
 
 
-def code_object_metadata(path: Path) -> Any:
-    """What the code object tells the ROCm loader: its target, and each kernel's arguments and resources."""
+def code_object_metadata(path: Path) -> str:
+    """As YAML, what the code object tells the ROCm loader: its target, and each kernel's arguments and resources."""
     content = _read(path)
     try:
         note = next(section.data for section in read_sections(content) if section.kind == SHT_NOTE)
         size = int.from_bytes(note[4:8], "little")
         metadata = msgpack.unpackb(note[_NOTE_HEADER_BYTES:][:size])
         metadata["amdhsa.kernels"]
-    except (FormatError, StopIteration, ValueError, LookupError, TypeError):
+        return yaml.safe_dump(metadata, default_flow_style=None, width=120)
+    except (FormatError, StopIteration, ValueError, LookupError, TypeError, yaml.YAMLError):
         raise FormatError(f"{path} is not an AMDGPU code object; `generate --co` writes one") from None
-    return metadata

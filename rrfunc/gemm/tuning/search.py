@@ -17,7 +17,7 @@ from rrfunc.errors import ArgumentError, Error, ScheduleError
 from rrfunc.gemm.tuning import trials
 from rrfunc.gemm.tuning.accuracy import arithmetic_of
 from rrfunc.gemm.tuning.trials import Workload
-from rrfunc.gemm.tuning.workers import run_each
+from rrfunc.gemm.tuning.workers import is_bar_hidden, run_each
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import STORE_PATHS, Schedule
 from rrfunc.passes.complete_schedule import candidates
@@ -126,7 +126,7 @@ def search(
     layout = "tuning: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
     try:
         with (
-            tqdm(total=max(seconds, 1), bar_format=layout, disable=None if progress is None else not progress) as bar,
+            tqdm(total=max(seconds, 1), bar_format=layout, disable=is_bar_hidden(progress)) as bar,
             closing(judge.trials(workload, proposed(), seconds_left)) as finishing,
         ):
             for trial in finishing:

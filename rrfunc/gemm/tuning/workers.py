@@ -16,6 +16,13 @@ Result = TypeVar("Result")
 WORKERS_LIMIT = 4096
 
 
+def is_bar_hidden(progress: bool | None) -> bool | None:
+    """What tqdm takes as `disable`: None shows the bar on a terminal only."""
+    if not isinstance(progress, Integral | None):
+        raise ArgumentError(f"progress must be True, False or None, not a {type(progress).__name__}")
+    return None if progress is None else not progress
+
+
 def run_each(
     function: Callable[[Item], Result],
     items: Iterable[Item],
