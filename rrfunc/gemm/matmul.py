@@ -14,10 +14,10 @@ from rrfunc.frontend.traced import Traced
 from rrfunc.gemm.tuning.results import saved_schedule
 from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.dtypes import DataType, as_dtype
+from rrfunc.numerics.pytorch import is_under_torch_compile, outside_the_graph
 from rrfunc.runtime.devices.choice import DeviceName
 from rrfunc.runtime.jit import Jit
 from rrfunc.runtime.purity import declared_pure
-from rrfunc.runtime.pytorch import is_under_torch_compile, outside_the_graph
 
 _known_dtype = cache(as_dtype)
 

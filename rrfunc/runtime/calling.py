@@ -12,6 +12,13 @@ from rrfunc.binding.arguments import NUMBERS
 from rrfunc.binding.binder import Binder, Binding
 from rrfunc.errors import ArgumentError, DeviceError, LimitError
 from rrfunc.numerics.dlpack import consumer_stream
+from rrfunc.numerics.pytorch import (
+    Bookkeeping,
+    bookkeeping_for,
+    is_under_torch_compile,
+    outside_the_graph,
+    with_bookkeeping,
+)
 from rrfunc.numerics.views import HOST, Shape, is_torch, view_of
 from rrfunc.runtime.argument_block import LaunchIndices
 from rrfunc.runtime.devices import streams
@@ -22,7 +29,6 @@ from rrfunc.runtime.devices.emulator import Emulator
 from rrfunc.runtime.glance import ALIGNMENT_SEEN, glance
 from rrfunc.runtime.gpu_launch import GpuLaunch
 from rrfunc.runtime.nominal import nominal_call
-from rrfunc.runtime.pytorch import Bookkeeping, bookkeeping_for, is_under_torch_compile, outside_the_graph
 
 if TYPE_CHECKING:
     from rrfunc.runtime.kernel import Kernel
@@ -148,9 +154,10 @@ class Caller:
             seconds.append(launch.time(launch.values_of(call), call.outputs, launches))
             return out
 
-        # An `out` on the host is not written.
-        bookkeeping = None if is_on_host else bookkeeping_for(arguments, out)
-        bookkeeping(timed, arguments, out) if bookkeeping else timed()
+        if is_on_host:  # Only copies are written.
+            timed()
+        else:
+            with_bookkeeping(timed, arguments, out)
         return seconds[0]
 
     def _emulate(self, call: Binding, device: Emulator) -> Any:

@@ -12,6 +12,7 @@ from rrfunc.frontend import Command, Spec
 from rrfunc.frontend.traced import recording_of
 from rrfunc.frontend.tracing import argument_labels
 from rrfunc.ir.schedule import Schedule
+from rrfunc.numerics.pytorch import is_under_torch_compile, outside_the_graph
 from rrfunc.numerics.views import HOST, View, view_of
 from rrfunc.passes.declaration import PassFunction
 from rrfunc.runtime.calling import Repeat, Repeater
@@ -19,7 +20,6 @@ from rrfunc.runtime.captures import Captures
 from rrfunc.runtime.constants import lift_changing_constants
 from rrfunc.runtime.devices.choice import Device, DeviceName, choose_device
 from rrfunc.runtime.kernel import Kernel
-from rrfunc.runtime.pytorch import is_under_torch_compile, outside_the_graph
 from rrfunc.runtime.specialise import describe
 from rrfunc.runtime.variants import Choice, Traced, Variant, choose_variant
 

@@ -15,11 +15,11 @@ from rrfunc.frontend import Scalar, ScaledTensor, Spec, Tensor
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import as_dtype, bool_, f64, i64
 from rrfunc.numerics.layouts import Digit, Layout
+from rrfunc.numerics.pytorch import refuse_gradient
 from rrfunc.numerics.stored import Stored
 from rrfunc.numerics.views import TORCH_FP4_PAIRS, is_torch, paired_axis, refuse_tangent, replaced
 from rrfunc.runtime.extents import Extents
 from rrfunc.runtime.jit import Jit
-from rrfunc.runtime.pytorch import refuse_gradient
 
 _SCHEMA = "(Tensor[] tensors, Scalar[] numbers, str recipe, str promise) -> Tensor[]"
 """The promise gives the results' types and shape. As an argument it is in the graph, and so in Inductor's cache key."""

@@ -4,10 +4,12 @@ import builtins
 import os
 import sys
 
+import attrs
 import numpy as np
 import pytest
 
 import rrfunc as rr
+from rrfunc.runtime import constants
 from rrfunc.runtime.calling import Caller
 from rrfunc.runtime.captures import Captures
 from rrfunc.runtime.constants import SETS_COMPILED
@@ -198,6 +200,12 @@ def test_kernels_stay_few_however_the_constants_change(compiled):
         assert (opaque(X) == rate + step // 10).all()
         assert (rr.jit(lambda x, rate=rate: x - rate, DEVICE)(X) == 1 - rate).all()
     assert len(compiled) <= 3 * (SETS_COMPILED + 1) + 1
+
+
+def test_every_field_that_holds_a_tag_is_renumbered():
+    kinds = [each for each in vars(rr.ops).values() if isinstance(each, type) and each.__module__ == rr.ops.__name__]
+    whole = {field.name for kind in kinds for field in attrs.fields(kind) if field.type in (int, int | None)}
+    assert whole == {*constants._TAG_FIELDS, "axis", "block"}
 
 
 def test_a_constant_that_shapes_the_code_stays_one():

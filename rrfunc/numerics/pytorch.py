@@ -25,6 +25,11 @@ def refuse_gradient() -> NoReturn:
     )
 
 
+def with_bookkeeping(launch: Callable[[], Any], arguments: tuple[Any, ...], out: Any) -> Any:
+    bookkeeping = bookkeeping_for(arguments, out)
+    return launch() if bookkeeping is None else bookkeeping(launch, arguments, out)
+
+
 def bookkeeping_for(arguments: tuple[Any, ...], out: Any) -> Bookkeeping | None:
     """It depends on which arrays are tensors, and on which of those autograd is recording."""
     if (torch := sys.modules.get("torch")) is None:
