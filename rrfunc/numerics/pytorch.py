@@ -35,7 +35,7 @@ def bookkeeping_for(arguments: tuple[Any, ...], out: Any) -> Bookkeeping | None:
     if (torch := sys.modules.get("torch")) is None:
         return None
     read, written = _tensors(arguments), _written(out)
-    if (read or written) and _is_being_traced(torch):
+    if (read or written) and is_being_traced():
         raise ArgumentError("PyTorch is tracing or faking its operations, and cannot see a kernel; use rr.torch_op")
     if torch.is_grad_enabled() and any(each.requires_grad for each in read + written):
         return _record
@@ -44,8 +44,9 @@ def bookkeeping_for(arguments: tuple[Any, ...], out: Any) -> Bookkeeping | None:
     return _count_write if written[0] is out else _count_writes
 
 
-def _is_being_traced(torch: Any) -> bool:
-    """As by `make_fx` or `torch.jit.trace`, whose graph would hold the allocation of a result and nothing more."""
+def is_being_traced() -> bool:
+    """As by `make_fx` or `torch.jit.trace`, whose graph of a launch would hold only the allocation of its result."""
+    torch = sys.modules["torch"]
     keys = torch._C._TorchDispatchModeKey
     return torch.jit.is_tracing() or any(torch._C._get_dispatch_mode(each) for each in (keys.PROXY, keys.FAKE))
 

@@ -15,14 +15,14 @@ from rrfunc.frontend import Scalar, ScaledTensor, Spec, Tensor
 from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import as_dtype, bool_, f64, i64
 from rrfunc.numerics.layouts import Digit, Layout
-from rrfunc.numerics.pytorch import refuse_gradient
+from rrfunc.numerics.pytorch import is_being_traced, refuse_gradient
 from rrfunc.numerics.stored import Stored
 from rrfunc.numerics.views import TORCH_FP4_PAIRS, is_torch, paired_axis, refuse_tangent, replaced
 from rrfunc.runtime.extents import Extents
 from rrfunc.runtime.jit import Jit
 
 _SCHEMA = "(Tensor[] tensors, Scalar[] numbers, str recipe, str promise) -> Tensor[]"
-"""The promise gives the results' types and shape. As an argument it is in the graph, and so in Inductor's cache key."""
+"""In a graph, the promise gives the results' types and shape, which puts them in the key of Inductor's cache."""
 _NOT_TENSORS = "every array given to a PyTorch operator must be a tensor, and one at least is needed"
 _serial = itertools.count()
 
@@ -51,7 +51,7 @@ def torch_op(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
         sources = iter(tensors), iter(numbers)
         result = jitted(*[_argument(step, *sources) for step in _literal(recipe)])
         results = list(result) if isinstance(result, tuple) else [result]
-        if [(each.shape, each.dtype) for each in results] != _promised(tensors, recipe, promise):
+        if promise and [(each.shape, each.dtype) for each in results] != _promised(tensors, recipe, promise):
             promises.edition = str(next(_serial))
             raise CommandError(
                 f"what {name} captures has changed the types or the shape of its results since the graph that calls "
@@ -59,9 +59,13 @@ def torch_op(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
             )
         return results
 
+    def empty_results(tensors: list[Any], numbers: list[Any], recipe: str, promise: str) -> list[Any]:
+        promised = _promised(tensors, recipe, promise or promise_for(recipe, promises.edition))
+        return [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in promised]
+
     name = re.sub(r"\W", "_", getattr(function, "__name__", "kernel"), flags=re.ASCII).strip("_")
     operator = torch.library.custom_op(f"rrfunc::op{next(_serial)}_{name}", run, mutates_args=(), schema=_SCHEMA)
-    operator.register_fake(_empty_results)
+    operator.register_fake(empty_results)
     operator.register_autograd(functools.partial(_backward, _refusal()), setup_context=_note_inputs)
 
     @functools.wraps(function, updated=())
@@ -75,7 +79,8 @@ def torch_op(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
             raise ArgumentError(_NOT_TENSORS)
         for each in tensors:
             refuse_tangent(each)
-        promise = promise_for(recipe, promises.edition)
+        is_for_graph = torch.compiler.is_compiling() or is_being_traced()
+        promise = promise_for(recipe, promises.edition) if is_for_graph else ""
         try:
             results = operator(tensors, numbers, recipe, promise)
         except OverflowError:
@@ -97,10 +102,6 @@ def _promised(tensors: list[Any], recipe: str, promise: str) -> list[tuple[Any, 
 def _terms(promise: str) -> tuple[list[Any], Extents]:
     dtypes, origins = ast.literal_eval(promise)
     return [torch_dtype(as_dtype(each)) for each in dtypes], Extents(origins, ())
-
-
-def _empty_results(tensors: list[Any], numbers: list[Any], recipe: str, promise: str) -> list[Any]:
-    return [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in _promised(tensors, recipe, promise)]
 
 
 def _note_inputs(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

@@ -81,6 +81,15 @@ def widen(x):
     return x.astype(rr.f32)
 
 
+def test_the_operator_runs_its_function_once_a_call_and_takes_meta_tensors():
+    factors = iter(range(1, 9))
+    operator = rr.torch_op(lambda x: (x.T * next(factors)).astype(rr.f16), device=DEVICE)
+    for factor in (1, 2):
+        assert torch.equal(operator(X), (X.T * factor).half())
+    outline = operator(X.to("meta"))
+    assert (outline.shape, outline.dtype) == (X.T.shape, torch.float16)
+
+
 def test_a_compiled_graph_says_what_the_operator_returns_and_never_gets_anything_else():
     """PyTorch's disk caches are keyed on the graph, and know an operator only by its name."""
     graphs, factor, dtype, turn = [], 2, rr.f16, False
