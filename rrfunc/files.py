@@ -26,7 +26,8 @@ def read_at_most(path: object, limit: int, kind: str) -> bytes:
     with _refusing(f"read {kind} from", source := as_path(path)), source.open("rb") as file:
         content = file.read(limit + 1)
     if len(content) > limit:
-        raise LimitError(f"{source} is over {limit} bytes, the limit for {kind}; is it the right file?")
+        size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+        raise LimitError(f"{source} is over the limit, since {kind} takes at most {size}; is it the right file?")
     return content
 
 
