@@ -1,9 +1,10 @@
-"""Link one self-contained AMDGPU object into the shared object that ROCm loads.
+"""Link one self-contained AMDGPU object into the shared object that ROCm loads, laid out as `ld.lld -shared` does.
 
-The output has three segments: read-only (headers, metadata, symbols and kernel descriptors), code, and `.dynamic`.
+ROCr reads the segments and the dynamic table, but HIP reads the sections, and crashes where one is missing.
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from struct import Struct, pack, pack_into
 from struct import error as StructError
 from typing import NamedTuple
@@ -16,19 +17,30 @@ SECTION = Struct("<IIQQQQIIQQ")
 SYMBOL = Struct("<IBBHQQ")
 RELOCATION = Struct("<QIIq")
 
+ELF64_MAGIC = b"\x7fELF\x02\x01"
 ET_REL, ET_DYN, EM_AMDGPU = 1, 3, 224
-SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC, SHT_NOTE, SHT_DYNSYM = 1, 2, 3, 4, 5, 6, 7, 11
-SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
-PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_PHDR = 1, 2, 4, 6
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS = range(1, 9)
+SHT_DYNSYM, SHT_GNU_HASH = 11, 0x6FFFFFF6
+SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_MERGE, SHF_STRINGS = 1, 2, 4, 0x10, 0x20
+PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_PHDR, PT_GNU_STACK, PT_GNU_RELRO = 1, 2, 4, 6, 0x6474E551, 0x6474E552
 PF_X, PF_W, PF_R = 1, 2, 4
-DT_NULL, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 4, 5, 6, 10, 11
-STB_LOCAL = 0
+DT_NULL, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT, DT_GNU_HASH = 0, 4, 5, 6, 10, 11, 0x6FFFFEF5
+STB_LOCAL, STT_SECTION, STV_HIDDEN, SHN_ABS = 0, 3, 2, 0xFFF1
 
 PAGE = 0x1000
-SEGMENT_COUNT = 6
+SEGMENT_COUNT = 8
 
-RELATIVE_RELOCATIONS = {5: ("<Q", 0, 64), 10: ("<I", 0, 32), 11: ("<I", 32, 32)}
+REL64 = 5
+RELATIVE_RELOCATIONS = {REL64: ("<Q", 0, 64), 10: ("<I", 0, 32), 11: ("<I", 32, 32)}
 """REL64, REL32_LO and REL32_HI each write this format, first bit and width of symbol + addend - place."""
+
+ORDER = (
+    *("", ".note", ".dynsym", ".gnu.hash", ".hash", ".dynstr", ".rodata", ".text", ".dynamic", ".relro_padding"),
+    *(".AMDGPU.gpr_maximums", ".comment", ".symtab", ".shstrtab", ".strtab"),
+)
+COPIED = (".note", ".rodata", ".text")
+ABSOLUTE = "*ABS*"
+_DAMAGE = (StructError, LookupError, ValueError, OverflowError)
 
 
 class Section(NamedTuple):
@@ -40,6 +52,7 @@ class Section(NamedTuple):
     link: int = 0
     info: int = 0
     entry_bytes: int = 0
+    address: int = 0
 
 
 class Symbol(NamedTuple):
@@ -51,47 +64,75 @@ class Symbol(NamedTuple):
     size: int
 
 
+class Relocation(NamedTuple):
+    section: str
+    offset: int
+    kind: int
+    symbol: Symbol
+    addend: int
+
+
+class Object(NamedTuple):
+    """What a link starts from. `identity` and `flags` are the ELF header's, which name the ABI and the GPU."""
+
+    identity: bytes
+    flags: int
+    sections: list[Section]
+    symbols: list[Symbol]
+    relocations: list[Relocation]
+
+
 class Place(NamedTuple):
     offset: int
     address: int
 
 
-ORDER = ("", ".note", ".dynsym", ".hash", ".dynstr", ".rodata", ".text", ".dynamic", ".symtab", ".shstrtab")
-COPIED = (".note", ".rodata", ".text")
-_DAMAGE = (StructError, LookupError, ValueError, OverflowError)
-
-
-def link(relocatable: bytes) -> bytes:
+def link(relocatable: bytes | Object) -> bytes:
     """The code object for a relocatable object that refers to nothing outside itself."""
+    source = relocatable if isinstance(relocatable, Object) else read_object(relocatable, ET_REL)
     try:
-        header = FILE_HEADER.unpack_from(relocatable)
-        if header[0][:6] != b"\x7fELF\x02\x01" or header[1:3] != (ET_REL, EM_AMDGPU):
-            raise FormatError("only a relocatable AMDGPU ELF object can be linked")
-        inputs = read_sections(relocatable)
-        symbols = list(_symbols(inputs))
-        exported = [symbol for symbol in symbols if symbol.info >> 4 != STB_LOCAL]
-        copied = _copied_sections(inputs)
         # The tables hold addresses, which depend only on the tables' sizes: so measure them first.
-        places = _lay_out(_output_sections(copied, exported, dict.fromkeys(ORDER, Place(0, 0))))
-        outputs = _output_sections(copied, exported, places)
-        image = _write(outputs, places, identity=header[0], flags=header[7])
-        _relocate(image, inputs, symbols, places)
+        places = _lay_out(_output_sections(source, dict.fromkeys(ORDER, Place(0, 0))))
+        image = _write(source, _output_sections(source, places), places)
+        for relocation in source.relocations:
+            _relocate(image, relocation, places)
     except _DAMAGE as fault:
         raise FormatError(f"the object to link is damaged ({fault})") from None
     return bytes(image)
+
+
+def read_object(image: bytes, kind: int) -> Object:
+    """`kind` is ET_REL or ET_DYN."""
+    try:
+        identity, *kinds, _, _, _, _, flags = FILE_HEADER.unpack_from(image)[:8]
+        if not identity.startswith(ELF64_MAGIC) or kinds != [kind, EM_AMDGPU]:
+            raise FormatError(f"this is no {'relocatable' if kind == ET_REL else 'linked'} AMDGPU ELF object")
+        sections = read_sections(image)
+        symbols = list(_symbols(sections))
+        relocations = [
+            Relocation(sections[table.info].name, offset, form, symbols[index], addend)
+            for table in sections
+            if table.kind == SHT_RELA and sections[table.info].name in COPIED
+            for offset, form, index, addend in RELOCATION.iter_unpack(table.data)
+        ]
+    except _DAMAGE as fault:
+        raise FormatError(f"the object is damaged ({fault})") from None
+    return Object(identity, flags, sections, symbols[1:], relocations)
 
 
 def read_sections(image: bytes) -> list[Section]:
     try:
         *_, table, _, _, _, _, _, count, names_index = FILE_HEADER.unpack_from(image)
         rows = [SECTION.unpack_from(image, table + index * SECTION.size) for index in range(count)]
-        names = rows[names_index][4]
-        return [
-            Section(_string(image, names + name).decode(), kind, flags, image[start : start + size], align, link, info)
-            for name, kind, flags, _, start, size, link, info, align, _ in rows
-        ]
+        sections = []
+        for name_offset, kind, flags, address, start, size, link, info, align, _ in rows:
+            name, size = _string(image, rows[names_index][4] + name_offset).decode(), size * (kind != SHT_NOBITS)
+            if start + size > len(image):
+                raise ValueError(f"{name} runs past the end")
+            sections.append(Section(name, kind, flags, image[start : start + size], align, link, info, 0, address))
     except _DAMAGE as fault:
         raise FormatError(f"the object's sections are damaged ({fault})") from None
+    return sections
 
 
 def _string(table: bytes, start: int) -> bytes:
@@ -99,10 +140,11 @@ def _string(table: bytes, start: int) -> bytes:
 
 
 def _symbols(sections: list[Section]) -> Iterator[Symbol]:
-    table = {section.kind: section for section in sections}[SHT_SYMTAB]
-    for name, info, visibility, index, offset, size in SYMBOL.iter_unpack(table.data):
-        section = sections[index].name if index < len(sections) else "absolute"
-        yield Symbol(_string(sections[table.link].data, name), info, visibility, section, offset, size)
+    tables = {section.kind: section for section in sections}
+    table = tables.get(SHT_SYMTAB) or tables[SHT_DYNSYM]
+    for name, info, visibility, index, value, size in SYMBOL.iter_unpack(table.data):
+        section, start = (ABSOLUTE, 0) if index >= len(sections) else (sections[index].name, sections[index].address)
+        yield Symbol(_string(sections[table.link].data, name), info, visibility, section, value - start, size)
 
 
 def _copied_sections(inputs: list[Section]) -> list[Section]:
@@ -114,37 +156,81 @@ def _copied_sections(inputs: list[Section]) -> list[Section]:
     return [loaded[name] for name in COPIED]
 
 
-def _defined(symbol: Symbol) -> Symbol:
-    if symbol.section not in COPIED:
+def _address(symbol: Symbol, places: dict[str, Place]) -> int:
+    if symbol.section not in (*COPIED, ".dynamic", ABSOLUTE):
         raise FormatError(f"the kernel uses {symbol.name.decode()}, which its object does not define")
-    return symbol
+    return symbol.offset + (0 if symbol.section == ABSOLUTE else places[symbol.section].address)
 
 
-def _output_sections(copied: list[Section], exported: list[Symbol], places: dict[str, Place]) -> list[Section]:
-    names, table = b"\0", bytes(SYMBOL.size)
-    for name, info, visibility, section, offset, size in map(_defined, exported):
-        table += SYMBOL.pack(len(names), info, visibility, ORDER.index(section), places[section].address + offset, size)
-        names += name + b"\0"
-    # One bucket, whose chain runs from the last symbol down to the first, suits any hash.
-    count = len(exported)
-    hashes = pack(f"<{count + 4}I", 1, count + 1, count, 0, *range(count))
+def _string_table(names: list[bytes]) -> tuple[bytes, dict[bytes, int]]:
+    table, offsets = b"\0", {b"": 0}
+    for name in names:
+        if name not in offsets:
+            offsets[name] = len(table)
+            table += name + b"\0"
+    return table, offsets
+
+
+def _symbol_table(symbols: list[Symbol], names: dict[bytes, int], places: dict[str, Place]) -> bytes:
+    table = bytes(SYMBOL.size)
+    for symbol in symbols:
+        address = _address(symbol, places)
+        index = SHN_ABS if symbol.section == ABSOLUTE else ORDER.index(symbol.section)
+        table += SYMBOL.pack(names[symbol.name], symbol.info, symbol.visibility, index, address, symbol.size)
+    return table
+
+
+def _sysv_hash_table(exported: list[Symbol]) -> bytes:
+    count = len(exported) + 1
+    buckets, chains = [0] * count, [0] * count
+    for index, symbol in enumerate(exported, 1):
+        value = 0
+        for byte in symbol.name:
+            value = (value << 4) + byte
+            value = (value ^ value >> 24 & 0xF0) & 0x0FFFFFFF
+        chains[index], buckets[value % count] = buckets[value % count], index
+    return pack(f"<{2 + 2 * count}I", count, count, *buckets, *chains)
+
+
+def _gnu_hash_table(exported: list[Symbol]) -> bytes:
+    """One bucket and one word of Bloom filter, which is lld's choice for up to five symbols, and suits any number."""
+    shift = 26
+    hashes = [reduce(lambda value, byte: (value * 33 + byte) % 2**32, symbol.name, 5381) for symbol in exported]
+    bloom = sum({1 << (value >> by) % 64 for value in hashes for by in (0, shift)})
+    chain = [value & ~1 | (index == len(hashes)) for index, value in enumerate(hashes, 1)]
+    return pack(f"<4IQ{1 + len(chain)}I", 1, 1, 1, shift, bloom, bool(chain), *chain)
+
+
+def _output_sections(source: Object, places: dict[str, Place]) -> list[Section]:
+    exported = [symbol for symbol in source.symbols if symbol.info >> 4 != STB_LOCAL]
+    local = [symbol for symbol in source.symbols if symbol.info >> 4 == STB_LOCAL and symbol.info != STT_SECTION]
+    own = Symbol(b"_DYNAMIC", STB_LOCAL, STV_HIDDEN, ".dynamic", 0, 0)
+    dynstr, dynamic_names = _string_table([symbol.name for symbol in exported])
+    strtab, names = _string_table([symbol.name for symbol in (*local, *exported, own)])
+    dynsym = _symbol_table(exported, dynamic_names, places)
+    symtab = _symbol_table([*local, own, *exported], names, places)
     dynamic = pack(
-        "<12Q",
+        "<14Q",
         *(DT_SYMTAB, places[".dynsym"].address, DT_SYMENT, SYMBOL.size),
-        *(DT_STRTAB, places[".dynstr"].address, DT_STRSZ, len(names)),
-        *(DT_HASH, places[".hash"].address, DT_NULL, 0),
+        *(DT_STRTAB, places[".dynstr"].address, DT_STRSZ, len(dynstr)),
+        *(DT_GNU_HASH, places[".gnu.hash"].address, DT_HASH, places[".hash"].address, DT_NULL, 0),
     )
-    strings = ORDER.index(".dynstr")
+    at, writable = ORDER.index, SHF_ALLOC | SHF_WRITE
     made = [
         Section("", 0, 0, b"", 0),
-        Section(".dynsym", SHT_DYNSYM, SHF_ALLOC, table, 8, strings, 1, SYMBOL.size),
-        Section(".hash", SHT_HASH, SHF_ALLOC, hashes, 4, ORDER.index(".dynsym"), 0, 4),
-        Section(".dynstr", SHT_STRTAB, SHF_ALLOC, names, 1),
-        Section(".dynamic", SHT_DYNAMIC, SHF_ALLOC | SHF_WRITE, dynamic, 8, strings, 0, 16),
-        Section(".symtab", SHT_SYMTAB, 0, table, 8, strings, 1, SYMBOL.size),
+        Section(".dynsym", SHT_DYNSYM, SHF_ALLOC, dynsym, 8, at(".dynstr"), 1, SYMBOL.size),
+        Section(".gnu.hash", SHT_GNU_HASH, SHF_ALLOC, _gnu_hash_table(exported), 8, at(".dynsym")),
+        Section(".hash", SHT_HASH, SHF_ALLOC, _sysv_hash_table(exported), 4, at(".dynsym"), 0, 4),
+        Section(".dynstr", SHT_STRTAB, SHF_ALLOC, dynstr, 1),
+        Section(".dynamic", SHT_DYNAMIC, writable, dynamic, 8, at(".dynstr"), 0, 16),
+        Section(".relro_padding", SHT_NOBITS, writable, b"", 1),
+        Section(".AMDGPU.gpr_maximums", SHT_PROGBITS, 0, b"", 1),
+        Section(".comment", SHT_PROGBITS, SHF_MERGE | SHF_STRINGS, b"Linker: rrfunc\0", 1, entry_bytes=1),
+        Section(".symtab", SHT_SYMTAB, 0, symtab, 8, at(".strtab"), len(local) + 2, SYMBOL.size),
         Section(".shstrtab", SHT_STRTAB, 0, "\0".join((*ORDER, "")).encode(), 1),
+        Section(".strtab", SHT_STRTAB, 0, strtab, 1),
     ]
-    return sorted(made + copied, key=lambda section: ORDER.index(section.name))
+    return sorted(made + _copied_sections(source.sections), key=lambda section: at(section.name))
 
 
 def _aligned(offset: int, align: int) -> int:
@@ -152,52 +238,52 @@ def _aligned(offset: int, align: int) -> int:
 
 
 def _lay_out(sections: list[Section]) -> dict[str, Place]:
-    """Segments share pages in the file, but each starts on a page of its own in memory."""
+    """Segments share pages in the file, but none shares a page in memory."""
     places, offset, shift = {"": Place(0, 0)}, FILE_HEADER.size + SEGMENT_COUNT * SEGMENT.size, 0
     for section in sections[1:]:
-        offset = _aligned(offset, section.align)
-        if section.flags & (SHF_EXECINSTR | SHF_WRITE):
+        if section.name in (".text", ".dynamic") and offset % PAGE:
             shift += PAGE
+        offset = _aligned(offset, section.align)
         places[section.name] = Place(offset, offset + shift if section.flags & SHF_ALLOC else 0)
         offset += len(section.data)
     return places
 
 
-def _write(sections: list[Section], places: dict[str, Place], identity: bytes, flags: int) -> bytearray:
+def _write(source: Object, sections: list[Section], places: dict[str, Place]) -> bytearray:
     sizes = {section.name: len(section.data) for section in sections}
+    sizes[".relro_padding"] = padding = -places[".relro_padding"].address % PAGE
 
-    def segment(kind: int, access: int, place: Place, size: int, align: int) -> bytes:
-        return SEGMENT.pack(kind, access, place.offset, place.address, place.address, size, size, align)
+    def segment(kind: int, access: int, place: Place, size: int, align: int, zeros: int = 0) -> bytes:
+        return SEGMENT.pack(kind, access, place.offset, place.address, place.address, size, size + zeros, align)
 
-    table = _aligned(places[ORDER[-1]].offset + sizes[ORDER[-1]], 8)
+    table, dynamic = _aligned(places[ORDER[-1]].offset + sizes[ORDER[-1]], 8), (places[".dynamic"], sizes[".dynamic"])
     counts = FILE_HEADER.size, SEGMENT.size, SEGMENT_COUNT, SECTION.size, len(ORDER), ORDER.index(".shstrtab")
-    image = bytearray(FILE_HEADER.pack(identity, ET_DYN, EM_AMDGPU, 1, 0, FILE_HEADER.size, table, flags, *counts))
+    image = bytearray(
+        FILE_HEADER.pack(source.identity, ET_DYN, EM_AMDGPU, 1, 0, FILE_HEADER.size, table, source.flags, *counts)
+    )
     image += segment(PT_PHDR, PF_R, Place(FILE_HEADER.size, FILE_HEADER.size), SEGMENT_COUNT * SEGMENT.size, 8)
     image += segment(PT_LOAD, PF_R, Place(0, 0), places[".rodata"].offset + sizes[".rodata"], PAGE)
     image += segment(PT_LOAD, PF_R | PF_X, places[".text"], sizes[".text"], PAGE)
-    image += segment(PT_LOAD, PF_R | PF_W, places[".dynamic"], sizes[".dynamic"], PAGE)
-    image += segment(PT_DYNAMIC, PF_R | PF_W, places[".dynamic"], sizes[".dynamic"], 8)
+    image += segment(PT_LOAD, PF_R | PF_W, *dynamic, PAGE, padding)
+    image += segment(PT_DYNAMIC, PF_R | PF_W, *dynamic, 8)
+    image += segment(PT_GNU_RELRO, PF_R, *dynamic, 1, padding)
+    image += segment(PT_GNU_STACK, PF_R | PF_W, Place(0, 0), 0, 0)
     image += segment(PT_NOTE, PF_R, places[".note"], sizes[".note"], 4)
     for section in sections[1:]:
         image += bytes(places[section.name].offset - len(image)) + section.data
     image += bytes(table - len(image))
     name_offset = 0
-    for name, kind, access, data, align, link, info, entry_bytes in sections:
+    for name, kind, access, _, align, link, info, entry_bytes, _ in sections:
         offset, address = places[name]
-        image += SECTION.pack(name_offset, kind, access, address, offset, len(data), link, info, align, entry_bytes)
+        image += SECTION.pack(name_offset, kind, access, address, offset, sizes[name], link, info, align, entry_bytes)
         name_offset += len(name) + 1
     return image
 
 
-def _relocate(image: bytearray, inputs: list[Section], symbols: list[Symbol], places: dict[str, Place]) -> None:
-    for section in inputs:
-        if section.kind != SHT_RELA or inputs[section.info].name not in COPIED:
-            continue
-        patched = places[inputs[section.info].name]
-        for offset, kind, index, addend in RELOCATION.iter_unpack(section.data):
-            symbol = _defined(symbols[index])
-            if kind not in RELATIVE_RELOCATIONS:
-                raise FormatError(f"relocation type {kind}, against {symbol.name.decode()}, needs a full linker")
-            form, first_bit, width = RELATIVE_RELOCATIONS[kind]
-            distance = places[symbol.section].address + symbol.offset + addend - (patched.address + offset)
-            pack_into(form, image, patched.offset + offset, (distance >> first_bit) % (1 << width))
+def _relocate(image: bytearray, relocation: Relocation, places: dict[str, Place]) -> None:
+    section, offset, kind, symbol, addend = relocation
+    distance = _address(symbol, places) + addend - (places[section].address + offset)
+    if kind not in RELATIVE_RELOCATIONS:
+        raise FormatError(f"relocation type {kind}, against {symbol.name.decode()}, needs a full linker")
+    form, first_bit, width = RELATIVE_RELOCATIONS[kind]
+    pack_into(form, image, places[section].offset + offset, (distance >> first_bit) % (1 << width))
