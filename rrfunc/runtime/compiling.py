@@ -1,6 +1,7 @@
 """From a `Command` to a `Kernel`. The passes and LLVM are imported only if the cache lacks it."""
 
 import gc
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,16 +56,36 @@ def lower(
     return Kernel(*module, seconds=time.perf_counter() - start, from_cache=not generated)
 
 
+_pauses: set[object] = set()
+
+
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """The passes make many small objects that stay in use, which Python's collector would scan again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
+    """The passes make many small objects that stay in use, which Python's collector would scan again and again.
+
+    The thread that finds it on turns it on again, so compiles that overlap for ever cannot keep it off.
+    """
+    if not gc.isenabled():
+        yield
+        return
+    _pauses.add(pause := object())
     try:
+        gc.disable()
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
+        _pauses.discard(pause)
+
+
+def _end_pauses() -> None:
+    """The threads that would have done so are not in a forked child."""
+    if _pauses:
+        gc.enable()
+        _pauses.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_pauses)
 
 
 @_without_collections()
