@@ -1,13 +1,16 @@
 """Runs LLVM's back end, through llvmlite."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from rrfunc.codegen import gfx1250
 from rrfunc.codegen.linker import link
 from rrfunc.errors import GraphError
+from rrfunc.forks import held_across_forks
 from rrfunc.targets import Nvidia, Target, as_target
 
 OPTIONS = (
@@ -26,7 +29,8 @@ _KEEP_ORDER = {"-enable-misched": 0, "-disable-machine-sink": 1}
 """The passes choose the order, and LLVM only takes time to undo it. Other users of llvmlite get these back."""
 _KEEP_PLACE = {"-disable-machine-licm": 1}
 """On amdgcn it would hoist half-made descriptors out of a Stream-K loop, and spill them."""
-_emitting = threading.Lock()
+_MIXED_BYTES = re.compile(r"wgmma\.mma_async\S*\.(s8\.u8|u8\.s8)")
+_emitting = held_across_forks(threading.RLock())
 
 
 @cache
@@ -41,15 +45,20 @@ def _binding() -> Any:
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, features: str) -> Any:
     if isinstance(target, Nvidia):
         nvptx = _binding().Target.from_triple("nvptx64-nvidia-cuda")
-        return nvptx.create_target_machine(cpu=target.name, features="+ptx83", opt=1)
+        return nvptx.create_target_machine(cpu=target.name, features=features, opt=1)
     triple = _binding().Target.from_triple("amdgcn-amd-amdhsa")
+    return triple.create_target_machine(cpu=target.name, features=features, opt=3, reloc="pic", codemodel="small")
+
+
+def _features(llvm_ir: str, target: Target) -> str:
+    if isinstance(target, Nvidia):
+        # A driver refuses PTX that is newer than itself. 8.0 is the first to have sm_90a.
+        return "+ptx84" if _MIXED_BYTES.search(llvm_ir) else "+ptx80"
     # LLVM 22 mistakes some sums of a product of bytes for a dot product, and counts the product twice.
-    return triple.create_target_machine(
-        cpu=target.name, features="-dot1-insts,-dot8-insts", opt=3, reloc="pic", codemodel="small"
-    )
+    return "-dot1-insts,-dot8-insts"
 
 
 def _parsed(llvm_ir: str, machine: Any) -> Any:
@@ -79,10 +88,18 @@ def _in_written_order(target: Target) -> Iterator[None]:
                 _binding().set_option("rrfunc", f"{name}={1 - value}")
 
 
+def _emit(llvm_ir: str, target: Target, method: str) -> Any:
+    machine = _machine(target, _features(llvm_ir, target))
+    if target.name == "gfx1250":
+        llvm_ir = gfx1250.prepare_module(llvm_ir)
+    with _in_written_order(target):
+        return getattr(machine, method)(_parsed(llvm_ir, machine))
+
+
 def relocatable(llvm_ir: str, target: Target | str) -> bytes:
-    machine = _machine(as_target(target))
-    with _in_written_order(as_target(target)):
-        return bytes(machine.emit_object(_parsed(llvm_ir, machine)))
+    target = as_target(target)
+    made = bytes(_emit(llvm_ir, target, "emit_object"))
+    return gfx1250.finish_object(made) if target.name == "gfx1250" else made
 
 
 def code_object(llvm_ir: str, target: Target | str) -> bytes:
@@ -93,6 +110,6 @@ def code_object(llvm_ir: str, target: Target | str) -> bytes:
 
 
 def assembly(llvm_ir: str, target: Target | str) -> str:
-    machine = _machine(as_target(target))
-    with _in_written_order(as_target(target)):
-        return str(machine.emit_assembly(_parsed(llvm_ir, machine)))
+    target = as_target(target)
+    made = str(_emit(llvm_ir, target, "emit_assembly"))
+    return gfx1250.finish_listing(made) if target.name == "gfx1250" else made
