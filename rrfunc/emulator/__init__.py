@@ -8,17 +8,21 @@ if TYPE_CHECKING:
     from rrfunc.emulator.profiling import BankConflict, LoopTiming, Profile
     from rrfunc.emulator.rehearsal import DEFAULT_MAX_WORK, WORK_PER_SECOND, Estimate
     from rrfunc.emulator.static import Mix, Resources, main_loop, resources, whole_kernel
+    from rrfunc.emulator.wait_states.checking import hazards
+    from rrfunc.emulator.wait_states.rules import Hazard
 
 __all__ = [
     "DEFAULT_MAX_WORK",
     "WORK_PER_SECOND",
     "BankConflict",
     "Estimate",
+    "Hazard",
     "LoopTiming",
     "Mix",
     "Profile",
     "Resources",
     "estimate",
+    "hazards",
     "launch",
     "launch_raw",
     "main_loop",
@@ -26,7 +30,7 @@ __all__ = [
     "resources",
     "whole_kernel",
 ]
-_MODULES = ("static", "rehearsal", "profiling", "launching")
+_MODULES = ("static", "wait_states.checking", "rehearsal", "profiling", "launching")
 
 
 def __getattr__(name: str) -> object:

@@ -17,7 +17,9 @@ BARRIERS = ("s_barrier", "s_barrier_wait")
 
 _LABEL = re.compile(r'([\w.$]+|"[^"]*"):(?!:)\s*')
 _METADATA = re.compile(r"^\s*\.amdgpu_metadata\s*$(.*?)^\s*\.end_amdgpu_metadata", re.M | re.S)
-_TARGET = re.compile(r'^\s*\.amdgcn_target\s+".*?-(gfx\w+)', re.M)
+_TARGET = re.compile(r'^\s*\.amdgcn_target\s+".*?-(gfx\w+)([^"\n]*)', re.M)
+_TOKEN = re.compile(r"(,?)\s*((?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+)")
+_LEADING_MODIFIER = re.compile(r"sc[01]$|scope:|th:")
 _FAR_LABEL = re.compile(r"\(([\w.$]+)-\.Lpost_getpc\d+\)\S+")
 _RELOCATION = re.compile(r"([\w.$]+)@rel32@(lo|hi)\+(\d+)")
 _LARGEST_SIZE = 1 << 22
@@ -57,6 +59,8 @@ class Listing:
     metadata: Mapping[str, Any]
     parameters: tuple[Parameter, ...]
     data: bytes
+    may_replay: bool
+    """Whether the code claims to run with XNACK, which issues an access again after a page fault."""
 
     def number(self, key: str) -> int:
         """A figure from the kernel's metadata, or 0 if it is not given."""
@@ -84,7 +88,21 @@ def parse(assembly: str) -> Listing:
             reader.read(number, line.strip())
         except ValueError as error:
             raise EmulatorError(f"line {number}: cannot read `{line.strip()}`: {error}") from None
-    return Listing(target[1], reader.blocks(), reader.directives, metadata, parameters, bytes(reader.data))
+    data, may_replay = bytes(reader.data), "xnack-" not in target[2]
+    return Listing(target[1], reader.blocks(), reader.directives, metadata, parameters, data, may_replay)
+
+
+def split_operands(text: str) -> tuple[list[str], dict[str, str]]:
+    """What follows an opcode: the operands, which commas part, and then the modifiers with their values."""
+    items: list[str] = []
+    modifiers = {}
+    for comma, token in _TOKEN.findall(text):
+        if comma or not (items or modifiers or _LEADING_MODIFIER.match(token)):
+            items.append(token)
+        else:
+            key, _, value = token.partition(":")
+            modifiers[key] = value
+    return items, modifiers
 
 
 def _size(text: str) -> int:

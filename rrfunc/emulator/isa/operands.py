@@ -8,6 +8,7 @@ import numpy as np
 
 from rrfunc.emulator.bits import Array, lanes_to_mask, mask_to_lanes, unsigned
 from rrfunc.emulator.hardware import Gpu
+from rrfunc.emulator.listing import split_operands
 from rrfunc.emulator.memory import Access
 from rrfunc.emulator.registers import EXEC_BITS, Register, register_named
 from rrfunc.emulator.waves import Waves
@@ -22,7 +23,6 @@ KINDS: dict[str, np.dtype[Any]] = {
     for bits in (8, 16, 32, 64)
     if (letter, bits) != ("f", 8)
 }
-_TOKEN = re.compile(r"(,?)\s*((?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+)")
 _DECORATED = re.compile(r"(?:(-)(?=[|a-z])|(neg)\()?(\||abs\()?(sext\()?([^|()]+)[|)]*")
 
 
@@ -54,14 +54,7 @@ class Operands:
         self.gpu = gpu
         self.saturates = saturates
         """Whether to decode for the mode FP16_OVFL, in which narrow floats stop at their largest value."""
-        self.items: list[str] = []
-        self.modifiers: dict[str, str] = {}
-        for comma, token in _TOKEN.findall(self.rest):
-            if comma or not self.items:
-                self.items.append(token)
-            else:
-                key, _, value = token.partition(":")
-                self.modifiers[key] = value
+        self.items, self.modifiers = split_operands(self.rest)
         self.uses = EXEC_BITS if name[0] != "s" else 0
         self.defines = 0
         # What the family of the instruction may add.

@@ -1,0 +1,1 @@
+"""Finds what the hardware needs between two instructions and does not supply by itself. No NumPy."""

@@ -1,0 +1,31 @@
+"""Which rules hold on which target."""
+
+from functools import lru_cache
+
+from rrfunc.emulator.listing import Listing, parse
+from rrfunc.emulator.wait_states import cdna, gfx12, mfma
+from rrfunc.emulator.wait_states.code import Code
+from rrfunc.emulator.wait_states.rules import Check, Hazard
+from rrfunc.errors import EmulatorError
+
+CHECKS: dict[str, tuple[Check, ...]] = {
+    "gfx90a": (*cdna.GFX90A, *mfma.rules("gfx90a")),
+    "gfx942": (*cdna.GFX942, *mfma.rules("gfx942")),
+    "gfx950": (*cdna.GFX950, *mfma.rules("gfx950")),
+    "gfx1201": gfx12.GFX1201,
+    "gfx1250": gfx12.GFX1250,
+}
+
+
+def hazards(assembly: str) -> tuple[Hazard, ...]:
+    """Each instruction that lacks a wait state or a workaround on some path, in the listing's order. Nothing runs."""
+    return hazards_of(parse(assembly))
+
+
+@lru_cache(maxsize=16)
+def hazards_of(listing: Listing) -> tuple[Hazard, ...]:
+    if listing.architecture not in CHECKS:
+        raise EmulatorError(f"the emulator knows the hazards of {', '.join(CHECKS)}, not of {listing.architecture}")
+    code = Code(listing)
+    found = sorted(hazard for check in CHECKS[listing.architecture] for hazard in check(code))
+    return tuple({(hazard.line, hazard.rule): hazard for hazard in found}.values())
