@@ -14,6 +14,7 @@ from rrfunc.emulator.memory import GlobalMemory, span_of
 from rrfunc.emulator.profiling import Profile, profile_of
 from rrfunc.emulator.program import load_program
 from rrfunc.emulator.rehearsal import DEFAULT_MAX_WORK, WORK_PER_SECOND, Estimate, estimate_work
+from rrfunc.emulator.wait_states.checking import refuse_hazards
 from rrfunc.errors import ArgumentError, LimitError
 
 Sizes = int | Sequence[int]
@@ -42,7 +43,7 @@ def launch(
 
     Options:
         workgroup_size: threads in a workgroup; by default, what the listing's metadata says.
-        checks: whether to look for races, missing waits and undefined data; true by default.
+        checks: whether to look for races, missing waits or wait states, and undefined data; true by default.
         seed: shuffles the order of the workgroups.
         workgroups: the flat ids (x fastest) of the only workgroups to run.
         max_work: a launch whose `estimate` is larger is refused; None allows any.
@@ -117,6 +118,8 @@ def _run(
             f" {cost.seconds:,.0f} s, and the limit is {max_work:.3g}, about {max_work / WORK_PER_SECOND:,.0f} s;"
             " pass max_work=None to allow it, or workgroups=[...] to run a sample"
         )
+    if checks:
+        refuse_hazards(dispatch.program.listing)
     report = profile_of(dispatch) if profile else None
     size = dispatch.batch_size
     if seed is not None:

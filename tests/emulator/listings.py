@@ -9,6 +9,8 @@ import numpy as np
 from rrfunc import emulator
 
 TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1201")
+SETTLE = "s_nop 15\ns_nop 3"
+"""As many wait states as any instruction needs."""
 
 # Ways to take one kind of synchronisation out of a listing, each with the error that must follow.
 DELETIONS = {
@@ -81,7 +83,7 @@ def on_registers(body, inputs, first, count=1, arch="gfx950", lds=0):
     given = np.array([np.resize(row, lanes).view(np.uint32) for row in rows.values()], np.uint32)
     lines = ["v_lshlrev_b32 v1, 2, v0"]
     lines += [f"global_load_dword v{row}, v1, s[4:5] offset:{4 * lanes * n}" for n, row in enumerate(rows)]
-    lines += ["s_waitcnt vmcnt(0)", body, "s_waitcnt vmcnt(0) lgkmcnt(0)"]
+    lines += ["s_waitcnt vmcnt(0)", SETTLE, body, SETTLE, "s_waitcnt vmcnt(0) lgkmcnt(0)"]
     lines += [f"global_store_dword v1, v{first + n}, s[6:7] offset:{4 * lanes * n}" for n in range(count)]
     result = np.zeros((count, lanes), np.uint32)
     emulator.launch(listing("\n".join(lines), arch, lanes, lds), 1, [given, result])

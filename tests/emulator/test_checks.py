@@ -23,6 +23,7 @@ EXCHANGE = f"""
     s_barrier ; reuse
     v_readfirstlane_b32 s3, v1
     s_mov_b32 m0, s3
+    s_nop 0
     buffer_load_dword v2, s[8:11], 0 offen lds
     s_waitcnt vmcnt(0) ; landed
     s_barrier ; republish
@@ -183,7 +184,9 @@ def test_a_product_with_an_undefined_row_is_undefined_only_in_that_row():
         s_and_b32 exec_lo, exec_lo, -2
         v_mov_b32 v2, 1.0
         s_mov_b64 exec, -1
+        s_nop 0
         v_mfma_f32_16x16x4_f32 v[4:7], v2, v3, 0
+        s_nop 9
         global_store_dword v1, v{}, s[6:7]
     """
 

@@ -114,6 +114,16 @@ def _numbers(data: Array, dtype: DataType) -> Array:
     return data.view(dtype.numpy_name).astype(np.float64)
 
 
+def _flushes(gpu: Gpu, form: Form) -> bool:
+    """gfx90a's f16 and bf16 instructions take subnormal A, B and C as zero and give no subnormal, in any mode."""
+    return gpu.name == "gfx90a" and form.a in (f16, bf16)
+
+
+def _flushed(values: Array, dtype: DataType) -> Array:
+    least_normal = np.finfo(np.float16 if dtype is f16 else np.float32).smallest_normal
+    return np.asarray(values * ~(np.abs(values) < least_normal))
+
+
 def _factor_reader(operands: Operands, form: Form, side: int, scale_byte: int | None) -> Reader:
     """Reads A as [wave, i, k] or B as [wave, j, k], scaled. A fragment is decoded once for all its uses."""
     gpu, dtype, text = operands.gpu, (form.a, form.b)[side], operands.items[1 + side]
@@ -135,6 +145,8 @@ def _factor_reader(operands: Operands, form: Form, side: int, scale_byte: int | 
         if known is None or known[0] != contents:
             numbers = _numbers(lane_bytes(words if keeps is None else words & keeps), dtype)
             values = numbers.reshape(len(numbers), -1).take(order, axis=1)
+            if _flushes(gpu, form):
+                values = _flushed(values, dtype)
             if scales is not None:
                 factors = values_of(e8m0).take(scales).reshape(len(values), -1, form.size).transpose(0, 2, 1)
                 values.reshape(*factors.shape, _SCALE_BLOCK)[...] *= factors[..., None]
@@ -174,6 +186,11 @@ def _accumulator(operands: Operands, form: Form) -> tuple[Reader, Writer]:
             codes = unsigned(slots) if dtype is f64 else encode(slots, dtype)
             write(waves, lane_words(pack(codes.transpose(1, 2, 0), dtype.bits)))
 
+    if _flushes(operands.gpu, form):
+        return (
+            lambda waves: _flushed(read_slots(waves), f32),
+            lambda waves, slots: write_slots(waves, _flushed(slots.astype(np.float32), f32)),
+        )
     return read_slots, write_slots
 
 

@@ -178,13 +178,24 @@ def _load_to_lds(operands: Operands, place: _Place, form: _Format, offset: int) 
     lanes = np.arange(gpu.lanes) * (16 if form.size > 4 else 4) + offset
 
     def run(waves: Waves) -> None:
-        data = waves.memory.load(waves, place.locate(waves))
+        source = place.locate(waves)
+        data = waves.memory.load(waves, source)
         if form.size < 4:
             data = _extend(data, form).astype(np.uint32)[..., None].view(np.uint8)
         target = access_by(waves.active, ((m0(waves) & usable) + lanes)[..., None], data.shape[-1])
+        if waves.twin:
+            _refuse_misaligned(waves, source, min(form.size, 4), "the source of a load into LDS")
+            _refuse_misaligned(waves, target, 4, "the place of a load into LDS")
         waves.lds.store(waves, target, data, queue="load")
 
     return run
+
+
+def _refuse_misaligned(waves: Waves, access: Access, alignment: int, what: str) -> None:
+    """Plain loads and stores take any address, since the driver always sets the unaligned mode."""
+    if (excess := access.chosen(access.addresses) % alignment).any():
+        message = f"{what} must be aligned to {alignment} bytes, and lane {{lane}} has address {{address:#x}}"
+        raise access.fault(waves, int(excess.argmax()), message)
 
 
 def _refuse_undefined(waves: Waves, locate: Locator, read: Reader) -> None:
@@ -273,6 +284,8 @@ def _atomic(operands: Operands, place: _Place, atomic: _Atomic, data: str, retur
     def run(waves: Waves) -> None:
         _refuse_undefined(waves, place.locate, read)
         access = place.locate(waves)
+        if waves.twin:
+            _refuse_misaligned(waves, access, size, "an atomic")
         sources = np.moveaxis(read(waves).view(atomic.dtype), -1, 0).copy()
         seen = np.zeros((*waves.shape, size), np.uint8)
         for turn in _turns(access):

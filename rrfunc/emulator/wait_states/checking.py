@@ -8,6 +8,7 @@ from rrfunc.emulator.wait_states.code import Code
 from rrfunc.emulator.wait_states.rules import Check, Hazard
 from rrfunc.errors import EmulatorError
 
+_SHOWN = 3
 CHECKS: dict[str, tuple[Check, ...]] = {
     "gfx90a": (*cdna.GFX90A, *mfma.rules("gfx90a")),
     "gfx942": (*cdna.GFX942, *mfma.rules("gfx942")),
@@ -19,11 +20,17 @@ CHECKS: dict[str, tuple[Check, ...]] = {
 
 def hazards(assembly: str) -> tuple[Hazard, ...]:
     """Each instruction that lacks a wait state or a workaround on some path, in the listing's order. Nothing runs."""
-    return hazards_of(parse(assembly))
+    return _hazards_of(parse(assembly))
+
+
+def refuse_hazards(listing: Listing) -> None:
+    if found := _hazards_of(listing):
+        more = [f"and {len(found) - _SHOWN} more, which rr.emulator.hazards lists"] * (len(found) > _SHOWN)
+        raise EmulatorError("\n".join([*map(str, found[:_SHOWN]), *more]))
 
 
 @lru_cache(maxsize=16)
-def hazards_of(listing: Listing) -> tuple[Hazard, ...]:
+def _hazards_of(listing: Listing) -> tuple[Hazard, ...]:
     if listing.architecture not in CHECKS:
         raise EmulatorError(f"the emulator knows the hazards of {', '.join(CHECKS)}, not of {listing.architecture}")
     code = Code(listing)

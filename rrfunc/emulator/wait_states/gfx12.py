@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from rrfunc.emulator.listing import Statement
 from rrfunc.emulator.registers import EXEC_BITS, M0
 from rrfunc.emulator.wait_states.code import ANY, VCC_BITS, VECTORS, Code, Op
 from rrfunc.emulator.wait_states.rules import Check, Hazard, Registers, Rule, hazard_at
@@ -13,6 +14,7 @@ _SGPRS = (1 << M0) - 1
 _EVEN_SGPRS = _SGPRS // 3
 _ALU_COUNTERS = {"sa_sdst": 0x1, "va_vcc": 0x2, "va_sdst": 0xE00, "va_vdst": 0xF000}
 _LARGEST_COUNT = 64
+_AWAIT_TRANSLATIONS = ("s_branch", "s_cbranch", "s_barrier", "s_set_vgpr_msb", "s_setreg", "s_getreg", "s_sendmsg")
 
 _by_vector_work = partial(Rule, counts=lambda op: op.is_vector_alu, unit="vector instruction")
 
@@ -112,28 +114,27 @@ def _is_access(op: Op) -> bool:
     return op.unit == "vmem" and bool(re.search("_(load|store|atomic)", op.opcode))
 
 
-def _translation(unit: str, counter: str | None) -> Rule:
-    """An access whose address misses is issued again, and reads its registers again."""
-
-    def ends(op: Op, younger: int) -> bool:
-        if op.unit in ("smem", "vmem"):
-            return op.unit != unit
-        drains = op.opcode.startswith(("s_set_vgpr_msb", "s_setreg", "s_getreg", "s_sendmsg", "s_barrier_wait"))
-        return drains or _waits_for(op, "xcnt", younger) or _waits_for(op, counter or "kmcnt", younger)
-
-    def sources(op: Op) -> int:
-        is_kind = op.unit == unit and (unit == "smem" or (_is_access(op) and _counter(op) == counter))
-        return op.reads | EXEC_BITS * (unit == "vmem") if is_kind else 0
-
-    return Rule(
-        "a register is overwritten while an access that may be replayed still needs it",
-        sources,
-        lambda op: 0 if op.unit in ("smem", "vmem") else op.writes,
-        _LARGEST_COUNT,
-        counts=lambda op: op.unit == "vmem",
-        unit="`s_wait_xcnt`",
-        ends=ends,
-    )
+def _replayed_sources(code: Code) -> Iterator[Hazard]:
+    """An access whose address misses is issued again, and reads its registers again. No such access outlives a branch."""
+    pending: list[tuple[Statement, Op]] = []
+    for statement, op in zip(code.statements, code.ops, strict=True):
+        is_memory = op.unit == "smem" or _is_access(op)
+        if op.opcode.startswith(_AWAIT_TRANSLATIONS) or (is_memory and pending and op.unit != pending[0][1].unit):
+            pending = []
+        for age, (cause, access) in enumerate(reversed(pending) if op.writes or "wait" in op.opcode else ()):
+            is_vector = access.unit == "vmem"
+            overwrites = 0 if "async" in access.opcode else op.writes & (access.reads | EXEC_BITS * is_vector)
+            if overwrites and not is_memory:
+                rule = "a register is overwritten while an access that may be replayed still needs it"
+                yield hazard_at(statement, rule, f"it needs `s_wait_xcnt` after {cause}")
+            # Vector addresses are translated in order, and scalar ones in any.
+            if overwrites or any(
+                _waits_for(op, name, age * is_vector) for name in ("xcnt", _counter(access) or "kmcnt")
+            ):
+                del pending[: len(pending) - age]
+                break
+        if is_memory:
+            pending = [*pending[-_LARGEST_COUNT:], (statement, op)]
 
 
 def _entry_sequence(code: Code) -> Iterator[Hazard]:
@@ -227,9 +228,7 @@ GFX1250 = (
         lambda op: _is_device_wide(op, "global_inv"),
         lambda op: (_is_access(op) and not op.opcode.startswith("scratch")) or op.opcode == "s_barrier_signal",
     ),
-    _translation("smem", None),
-    _translation("vmem", "loadcnt"),
-    _translation("vmem", "storecnt"),
+    _replayed_sources,
     Rule(
         "the wave's status is read while instructions are in flight",
         lambda op: ANY * (not all(_drains(op, counter) for counter in _ALU_COUNTERS)),

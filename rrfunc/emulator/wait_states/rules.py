@@ -20,7 +20,7 @@ class Hazard:
     detail: str
 
     def __str__(self) -> str:
-        return f"line {self.line}: `{self.instruction}`: {self.rule}; {self.detail}"
+        return f"line {self.line}: `{self.instruction}`: hazard: {self.rule}; {self.detail}"
 
 
 def hazard_at(statement: Statement, rule: str, detail: str) -> Hazard:
