@@ -127,6 +127,12 @@ class Dispatch:
     def batch_size(self) -> int:
         return max(1, min(_BATCH_BYTES // self.state_bytes, 512 // self.waves_per_group))
 
+    def spans_stored_to(self) -> list[Span]:
+        """Those whose pointers can reach the address of a store."""
+        offsets = self.program.store_addressing.scalar_loads
+        pointers = [int.from_bytes(self.kernarg[offset : offset + 8], "little") for offset in offsets]
+        return [span for span in self.arguments if any(span.address <= pointer <= span.end for pointer in pointers)]
+
     def _with_hidden_arguments(self, given: bytes, dynamic_lds: int) -> bytes:
         listing = self.program.listing
         hidden = {"hidden_dynamic_lds_size": dynamic_lds, "hidden_grid_dims": 3}

@@ -6,6 +6,9 @@ from rrfunc.errors import EmulatorError
 from rrfunc.numerics import dtypes
 from rrfunc.numerics.dtypes import DataType
 
+DEVICE_SCOPES = ("SCOPE_DEV", "SCOPE_SYS")
+"""The scopes of gfx12 that take in every workgroup."""
+
 
 @frozen(eq=False)
 class Gpu:
@@ -23,6 +26,18 @@ class Gpu:
     @property
     def is_rdna(self) -> bool:
         return self.lanes == 32
+
+    @property
+    def has_several_l2s(self) -> bool:
+        """Then a plain store reaches other workgroups only once it is written back."""
+        return self.name in ("gfx942", "gfx950")
+
+    @property
+    def invalidate(self) -> str:
+        """The instruction after which loads see what other workgroups have released."""
+        if self.is_rdna:
+            return "global_inv scope:SCOPE_DEV"
+        return "buffer_inv sc1" if self.has_several_l2s else "buffer_wbinvl1_vol"
 
 
 GPUS = {

@@ -13,6 +13,7 @@ from rrfunc.emulator.machine import Batch, OutOfWork
 from rrfunc.emulator.memory import GlobalMemory, span_of
 from rrfunc.emulator.profiling import Profile, profile_of
 from rrfunc.emulator.program import load_program
+from rrfunc.emulator.races import Races
 from rrfunc.emulator.rehearsal import DEFAULT_MAX_WORK, WORK_PER_SECOND, Estimate, estimate_work
 from rrfunc.emulator.wait_states.checking import refuse_hazards
 from rrfunc.errors import ArgumentError, LimitError
@@ -127,9 +128,12 @@ def _run(
             raise ArgumentError(f"seed must be an integer that is not negative, not {seed!r}")
         # Workgroups of one batch run in step, so their order shows only across batches.
         chosen, size = np.random.default_rng(seed).permutation(chosen).tolist(), min(size, -(-len(chosen) // 3) or 1)
-    memory, allowed = GlobalMemory(dispatch.spans), math.inf if max_work is None else 4 * max_work
+    races = Races(dispatch, chosen) if checks and len(chosen) > 1 else None
+    memory, allowed = GlobalMemory(dispatch.spans, races=races), math.inf if max_work is None else 4 * max_work
     for start in range(0, len(chosen), size):
         batch = Batch(dispatch, chosen[start : start + size], memory, checks, allowed)
+        if races:
+            races.start_batch(start, len(batch.workgroups))
         try:
             batch.run()
         except OutOfWork as stop:

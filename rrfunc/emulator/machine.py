@@ -157,6 +157,9 @@ class Batch:
                 self.runnable.append(waves.subset(~stays))
         if self.runnable:
             self.runnable[0].lds.pass_barrier()
+        for waves in self.runnable:
+            if waves.memory.ordering:
+                waves.memory.ordering.pass_barrier(waves)
 
     def _credit_late_wait(self, waves: Waves, waiting: list[Waves]) -> None:
         """Among staggered waves, an LDS wait that directly follows the barrier counts as standing before it.
@@ -178,6 +181,7 @@ class Batch:
 
 
 def _run_checked(waves: Waves, twin: Waves, statement: Statement, instruction: Instruction) -> None:
+    waves.line = statement.line
     waves.touched = touched = instruction.uses | instruction.defines
     if touched & waves.pending:
         _refuse_early_use(waves, instruction)

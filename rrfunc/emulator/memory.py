@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from rrfunc.emulator.bits import Array, gather, scatter, unwritten
 from rrfunc.emulator.waves import Fault, Waves
+
+if TYPE_CHECKING:
+    from rrfunc.emulator.ordering import Ordering
+    from rrfunc.emulator.races import Races
 
 _FIRST_ADDRESS = 0x1000_0000_0000
 _GAP = 1 << 34
@@ -90,27 +94,38 @@ def device_pointers(arrays: Sequence[Array]) -> list[int]:
 class GlobalMemory:
     """In a rehearsal nothing is written, and what lies outside every span reads as zero."""
 
-    def __init__(self, spans: Iterable[Span], is_rehearsal: bool = False) -> None:
-        self.spans = tuple(spans)
+    def __init__(self, spans: Iterable[Span], is_rehearsal: bool = False, races: "Races | None" = None) -> None:
+        self.spans, self.races = tuple(spans), races
+        self.ordering: Ordering | None = races.ordering if races else None
         self.is_rehearsal = is_rehearsal
         self.atomic_result: int | None = None
         """In a rehearsal, what to pretend that other workgroups have left for every atomic."""
         self.changes = 0
 
-    def load(self, waves: Waves, access: Access) -> Array:
+    def load(self, waves: Waves, access: Access, is_noted: bool = False) -> Array:
         addresses = access.chosen(access.addresses)
         rows = np.zeros((len(addresses), access.size), np.uint8)
         for span, inside in self._resolve(waves, access, addresses, "reads"):
+            if self.races and not (is_noted or waves.is_twin):
+                self.races.note(waves, access, span, inside)
             rows[inside] = gather(span.data, addresses[inside] - span.address, access.size)
         return access.spread(rows)
 
-    def store(self, waves: Waves, access: Access, data: Array) -> None:
+    def store(self, waves: Waves, access: Access, data: Array, is_noted: bool = False) -> None:
         if self.is_rehearsal:
             return
         self.changes += 1
         addresses, rows = access.chosen(access.addresses), access.rows(data)
         for span, inside in self._resolve(waves, access, addresses, "writes"):
+            if self.races and not is_noted:
+                self.races.note(waves, access, span, inside, rows)
             scatter(span.data, addresses[inside] - span.address, rows[inside])
+
+    def note_atomic(self, waves: Waves, access: Access) -> None:
+        """For the race check an atomic is one access, whatever loads and stores carry it out."""
+        if self.races:
+            for span, inside in self._resolve(waves, access, access.chosen(access.addresses), "writes"):
+                self.races.note(waves, access, span, inside)
 
     def _resolve(self, waves: Waves, access: Access, addresses: Array, verb: str) -> list[tuple[Span, Array | slice]]:
         if len(addresses) == 0:

@@ -7,7 +7,7 @@ from rrfunc.emulator.isa.decoding import Step, decode, decode_for_both_modes
 from rrfunc.emulator.isa.operands import Unknown
 from rrfunc.emulator.listing import Listing, Statement, parse
 from rrfunc.emulator.registers import VECTOR_BIT, members
-from rrfunc.emulator.slicing import Slice, backward_slice
+from rrfunc.emulator.slicing import Slice, Slicer
 from rrfunc.emulator.static import loops
 from rrfunc.errors import EmulatorError
 
@@ -57,14 +57,23 @@ class Program:
         return tuple(blocks)
 
     @cached_property
+    def slicer(self) -> Slicer:
+        return Slicer(self.listing, self.steps)
+
+    @cached_property
     def steering(self) -> Slice:
         """What decides the branches."""
-        return backward_slice(self.listing, self.steps, follows_addresses=False)
+        return self.slicer.slice(range(len(self.steps)))
 
     @cached_property
     def addressing(self) -> Slice:
         """What decides the branches and the addresses."""
-        return backward_slice(self.listing, self.steps, follows_addresses=True)
+        return self.slicer.slice(range(len(self.steps)), lambda instruction: True)
+
+    @cached_property
+    def store_addressing(self) -> Slice:
+        """What decides where global memory is written."""
+        return self.slicer.slice((), lambda instruction: bool(instruction.manner and instruction.manner.writes))
 
 
 @lru_cache(maxsize=8)

@@ -4,12 +4,12 @@ Running only those counts a kernel's work, and traces it for the cycle model, at
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
-from rrfunc.emulator.isa.decoding import Step
-from rrfunc.emulator.listing import Listing
-from rrfunc.emulator.registers import EXEC_BITS, MEMORY_BITS, SCRATCH_BIT, VECTOR_BIT
+from rrfunc.emulator.isa.decoding import Instruction, Step
+from rrfunc.emulator.listing import Listing, split_operands
+from rrfunc.emulator.registers import EXEC_BITS, MEMORY_BITS, SCRATCH_BIT, VECTOR_BIT, members
 
 _FIRST_SLOT_BIT = VECTOR_BIT + 512
 _FIXED_SLOT = re.compile(r"(?:off, (?:[va]\S+, )?off|off, s\S+, 0)(?: offset:(\d+))?(?: [a-z]\S*)*$")
@@ -20,6 +20,8 @@ class Slice(NamedTuple):
 
     steps: Sequence[Sequence[tuple[Step, bool]]]
     needs: Sequence[int]
+    scalar_loads: set[int]
+    """The constant offsets of the dwords that it takes from scalar loads, which is how arguments arrive."""
 
 
 class _Flow(NamedTuple):
@@ -31,36 +33,52 @@ class _Flow(NamedTuple):
     replaces: int
 
 
-def backward_slice(listing: Listing, blocks: Sequence[Sequence[Step]], follows_addresses: bool) -> Slice:
-    flows = _flows(listing, blocks)
-    kept: list[list[tuple[Step, bool]]] = [[] for _ in blocks]
-    needs, outputs = [0] * len(blocks), [-1] * len(blocks)
-    is_settled = False
-    while not is_settled:
-        is_settled = True
-        for block in reversed(range(len(blocks))):
-            needed = 0
-            for successor in listing.successors(block):
-                needed |= needs[successor]
-            if needed != outputs[block]:
-                outputs[block], is_settled = needed, False
-                kept[block], needs[block] = _slice_block(flows[block], needed, follows_addresses)
-    return Slice(kept, [need % (1 << _FIRST_SLOT_BIT) | SCRATCH_BIT * bool(need >> _FIRST_SLOT_BIT) for need in needs])
+class Slicer:
+    def __init__(self, listing: Listing, blocks: Sequence[Sequence[Step]]) -> None:
+        self._listing, self._flows = listing, _flows(listing, blocks)
+
+    def slice(self, branches: Container[int], locates: Callable[[Instruction], bool] = lambda _: False) -> Slice:
+        """What decides the branches that end these blocks, and the addresses of these memory instructions."""
+        count, scalar_loads = len(self._flows), set[int]()
+        kept: list[list[tuple[Step, bool]]] = [[] for _ in range(count)]
+        needs, outputs = [0] * count, [-1] * count
+
+        def slice_block(block: int, needed: int) -> None:
+            steps = []
+            for step, uses, defines, replaces in reversed(self._flows[block]):
+                instruction = step[1]
+                if (instruction.condition and block in branches) or (defines & needed and not instruction.matrix):
+                    if instruction.queue == "scalar":
+                        scalar_loads.update(_offsets_loaded(step, needed))
+                    steps.append((step, True))
+                    needed = needed & ~replaces | uses
+                    continue
+                needed &= ~replaces
+                if instruction.traffic and locates(instruction):
+                    steps.append((step, False))
+                    needed |= instruction.traffic.uses
+            kept[block], needs[block] = steps[::-1], needed
+
+        is_settled = False
+        while not is_settled:
+            is_settled = True
+            for block in reversed(range(count)):
+                needed = 0
+                for successor in self._listing.successors(block):
+                    needed |= needs[successor]
+                if needed != outputs[block]:
+                    outputs[block], is_settled = needed, False
+                    slice_block(block, needed)
+        inputs = [need % (1 << _FIRST_SLOT_BIT) | SCRATCH_BIT * bool(need >> _FIRST_SLOT_BIT) for need in needs]
+        return Slice(kept, inputs, scalar_loads)
 
 
-def _slice_block(flows: Sequence[_Flow], needed: int, follows_addresses: bool) -> tuple[list[tuple[Step, bool]], int]:
-    kept = []
-    for step, uses, defines, replaces in reversed(flows):
-        instruction = step[1]
-        if instruction.condition or (defines & needed and not instruction.matrix):
-            kept.append((step, True))
-            needed = needed & ~replaces | uses
-            continue
-        needed &= ~replaces
-        if instruction.traffic and follows_addresses:
-            kept.append((step, False))
-            needed |= instruction.traffic.uses
-    return kept[::-1], needed
+def _offsets_loaded(step: Step, needed: int) -> list[int]:
+    statement, instruction = step
+    items, modifiers = split_operands(statement.text.partition(" ")[2])
+    offset = int(modifiers.get("offset", "0"), 0) + (0 if items[2][0].isalpha() else int(items[2], 0))
+    first = min(members(instruction.defines)).row
+    return [offset + 4 * (register.row - first) for register in members(instruction.defines & needed)]
 
 
 def _flows(listing: Listing, blocks: Sequence[Sequence[Step]]) -> list[list[_Flow]]:

@@ -5,6 +5,7 @@ An instruction that reads a register on which the two disagree runs on both. Wha
 have depended on undefined data, so no opcode needs a rule of its own and no correct program is accused.
 """
 
+from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -36,6 +37,7 @@ class Pending(NamedTuple):
     statement: Statement
     registers: int
     lds_write: "LdsWrite | None"
+    on_completion: Callable[[Array], None] | None
 
 
 class Waves:
@@ -58,6 +60,10 @@ class Waves:
         self.pending = 0
         self.lds_write: LdsWrite | None = None
         """What the running instruction wrote to LDS."""
+        self.on_completion: Callable[[Array], None] | None = None
+        """What follows, for the waves with these ids, when the running instruction completes."""
+        self.line = 0
+        """Of the running instruction, if the checks are on."""
         self.twin: Waves | None = None
         """Present when the checks are on."""
         self.is_twin = False
@@ -117,9 +123,9 @@ class Waves:
                 self.undefined |= register.bits
 
     def issue(self, queue: str, statement: Statement, registers: int) -> None:
-        self.queues[queue].append(Pending(statement, registers, self.lds_write))
+        self.queues[queue].append(Pending(statement, registers, self.lds_write, self.on_completion))
         self.pending |= registers
-        self.lds_write = None
+        self.lds_write = self.on_completion = None
         if queue != "scalar" and len(self.queues[queue]) > _LONGEST_QUEUE:
             self.wait(queue, _LONGEST_QUEUE)
 
@@ -132,6 +138,9 @@ class Waves:
         done, self.queues[queue] = entries[:count], entries[count:]
         if finished := [entry.lds_write for entry in done if entry.lds_write]:
             self.lds.complete(self.ids, finished, [e.lds_write for e in entries[count:] if e.lds_write])
+        for entry in done:
+            if entry.on_completion:
+                entry.on_completion(self.ids)
         if any(entry.registers for entry in done):
             self.pending = 0
             for remaining in self.queues.values():

@@ -201,11 +201,11 @@ SPIN = """
     s_cmp_eq_u32 s2, 1
     s_cbranch_scc0 again
     v_mov_b32 v2, 1
-    global_store_dword v1, v2, s[6:7] ; release
+    global_store_dword v1, v2, s[6:7] sc1 ; release
     s_endpgm
     again:
     v_add_u32 v3, 1, v3
-    global_load_dword v2, v1, s[6:7]
+    global_load_dword v2, v1, s[6:7] sc1
     s_waitcnt vmcnt(0)
     v_cmp_eq_u32 vcc, 0, v2
     s_cbranch_vccnz again

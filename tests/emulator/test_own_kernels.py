@@ -15,9 +15,9 @@ from tests.emulator.listings import DELETIONS, TARGETS
 
 
 @cache
-def gemm(arch, stream_k=None):
+def gemm(arch, stream_k=None, tile=(128, 128, 64)):
     operands = rr.Tensor(rr.f16, rank=2, align=16), rr.Tensor(rr.f16, rank=2, align=16)
-    schedule = rr.Schedule(tile=(128, 128, 64), stream_k=stream_k, workgroups=stream_k and 5)
+    schedule = rr.Schedule(tile=tile, stream_k=stream_k, workgroups=stream_k and 5)
     return rr.compile(rr.trace(lambda a, b: a @ b.T, *operands), arch, schedule=schedule)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from rrfunc.emulator.bits import Array
+from rrfunc.emulator.hardware import DEVICE_SCOPES
 from rrfunc.emulator.isa.operands import Action, Operands, Reader, Unknown
 from rrfunc.emulator.waves import Waves
 
@@ -11,8 +12,7 @@ _HINTS = re.compile(
     r"[sv]_nop|s_(setprio|sleep|clause|delay_alu|wait_alu|waitcnt_depctr|wait_(exp|sample|bvh)cnt|code_end"
     r"|set_inst_prefetch_distance|inst_prefetch|dcache_(inv|wb)(_vol)?|icache_inv|sethalt|ttracedata)"
 )
-_FLOW = re.compile(r"s_(branch|setpc_b64|endpgm|barrier|cbranch_(scc[01]|(vcc|exec)n?z))")
-# There are no caches here, but a fence takes its place in a counter's queue.
+_FLOW = re.compile(r"s_(branch|setpc_b64|endpgm|cbranch_(scc[01]|(vcc|exec)n?z))")
 _FENCES = dict.fromkeys(("buffer_wbl2", "buffer_inv", "buffer_invl2", "global_inv"), "load")
 _FENCES |= dict.fromkeys(("buffer_wbinvl1", "buffer_wbinvl1_vol"), "load")
 _FENCES |= dict.fromkeys(("global_wb", "global_wbinv"), "store")
@@ -27,7 +27,13 @@ def _trap(waves: Waves) -> None:
     raise waves.fault("the kernel trapped, as it does when an assertion fails")
 
 
+def _arrive(waves: Waves) -> None:
+    if waves.memory.ordering:
+        waves.memory.ordering.arrive(waves)
+
+
 def _signal(waves: Waves) -> None:
+    _arrive(waves)
     waves.has_signalled = True
 
 
@@ -37,7 +43,12 @@ def _await_signals(waves: Waves) -> None:
     waves.has_signalled = False
 
 
-_ACTIONS: dict[str, Action] = {"s_trap": _trap, "s_barrier_signal": _signal, "s_barrier_wait": _await_signals}
+_ACTIONS: dict[str, Action] = {
+    "s_trap": _trap,
+    "s_barrier": _arrive,
+    "s_barrier_signal": _signal,
+    "s_barrier_wait": _await_signals,
+}
 
 
 def decode_control(operands: Operands) -> Action | None:
@@ -47,8 +58,8 @@ def decode_control(operands: Operands) -> Action | None:
     if opcode == "s_setreg_imm32_b32":
         return _set_mode(operands)
     if opcode in _FENCES:
-        operands.queue = _FENCES[opcode]
-    elif opcode == "s_waitcnt":
+        return _fence(operands)
+    if opcode == "s_waitcnt":
         operands.waits = _cdna_waits(operands.rest)
     elif (names := opcode.removeprefix("s_wait_").split("_")) and set(names) <= _GFX12_QUEUES.keys():
         value = int(operands.rest, 0)
@@ -69,6 +80,24 @@ def decode_control(operands: Operands) -> Action | None:
             waves.wait(queue, allowed)
 
     return wait if waits else _nothing
+
+
+def _fence(operands: Operands) -> Action:
+    """Memory here is always up to date, so a fence matters only to the race check and to its counter."""
+    opcode, modifiers, operands.modifiers = operands.opcode, operands.modifiers, {}
+    operands.queue, operands.runs_on_twin = _FENCES[opcode], False
+    is_device_wide = "sc1" in modifiers or modifiers.get("scope") in DEVICE_SCOPES or "wbinvl1" in opcode
+    is_group_wide = "sc0" in modifiers or modifiers.get("scope") == "SCOPE_SE"
+    # gfx90a's buffer_invl2 leaves the cache of the compute unit as it is.
+    invalidates = "inv" in opcode and opcode != "buffer_invl2" and (is_device_wide or is_group_wide)
+
+    def run(waves: Waves) -> None:
+        if (ordering := waves.memory.ordering) and invalidates:
+            ordering.invalidate(waves, is_device_wide)
+        elif ordering and opcode == "buffer_wbl2" and is_device_wide:
+            ordering.write_back(waves)
+
+    return run
 
 
 def _set_mode(operands: Operands) -> Action:

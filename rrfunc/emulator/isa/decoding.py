@@ -12,6 +12,7 @@ from rrfunc.emulator.isa.matrix import decode_matrix
 from rrfunc.emulator.isa.operands import Action, MatrixCost, Operands, Reader, Traffic, Unknown
 from rrfunc.emulator.isa.transfers import decode_transfer
 from rrfunc.emulator.listing import Statement
+from rrfunc.emulator.ordering import Manner
 from rrfunc.emulator.registers import EXEC_BITS, MEMORY_BITS, VECTOR_BIT, members
 from rrfunc.emulator.waves import Waves
 
@@ -26,6 +27,7 @@ class Instruction(NamedTuple):
     loads: int
     waits: Mapping[str, int]
     traffic: Traffic | None
+    manner: Manner | None
     matrix: MatrixCost | None
     condition: Reader | None
     compared: tuple[Reader, ...]
@@ -62,6 +64,7 @@ def decode(text: str, gpu: Gpu, saturates: bool = False) -> Instruction:
         operands.loads,
         operands.waits,
         operands.traffic,
+        operands.manner,
         operands.matrix,
         condition,
         operands.compared,

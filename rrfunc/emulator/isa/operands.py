@@ -10,6 +10,7 @@ from rrfunc.emulator.bits import Array, lanes_to_mask, mask_to_lanes, unsigned
 from rrfunc.emulator.hardware import Gpu
 from rrfunc.emulator.listing import split_operands
 from rrfunc.emulator.memory import Access
+from rrfunc.emulator.ordering import Manner
 from rrfunc.emulator.registers import EXEC_BITS, Register, register_named
 from rrfunc.emulator.waves import Waves
 
@@ -63,6 +64,7 @@ class Operands:
         """The registers that arrive only with a wait."""
         self.waits: dict[str, int] = {}
         self.traffic: Traffic | None = None
+        self.manner: Manner | None = None
         self.matrix: MatrixCost | None = None
         self.compared: tuple[Reader, ...] = ()
         self.runs_on_twin = True

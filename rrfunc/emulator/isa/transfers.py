@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rrfunc.emulator.bits import Array, lane_bytes, lane_words, pack, unpack, unsigned
+from rrfunc.emulator.hardware import DEVICE_SCOPES
 from rrfunc.emulator.isa import addressing
 from rrfunc.emulator.isa.addressing import BufferLocator, Locator
 from rrfunc.emulator.isa.floats import encode, values_of
 from rrfunc.emulator.isa.operands import Action, Operands, Reader, Traffic, Unknown, Writer
 from rrfunc.emulator.memory import Access, GlobalMemory, LocalMemory, access_by
+from rrfunc.emulator.ordering import Manner
 from rrfunc.emulator.registers import GLOBAL_BIT, LDS_BIT, SCRATCH_BIT
 from rrfunc.emulator.waves import Waves
 from rrfunc.numerics.dtypes import bf16
@@ -75,12 +77,24 @@ def _note_traffic(operands: Operands, locate: Locator, is_store: bool) -> None:
     operands.traffic = Traffic(locate, operands.uses, is_store)
 
 
+def _note_manner(operands: Operands, verb: str, compares: bool = False) -> Manner:
+    """Takes the cache modifiers. On CDNA every atomic has device scope, and one bit asks for its result."""
+    given = {name: operands.modifiers.pop(name) for name in _CACHE_MODIFIERS if name in operands.modifiers}
+    if operands.gpu.is_rdna:
+        is_coherent = given.get("scope") in DEVICE_SCOPES
+    else:
+        is_coherent = verb == "atomic" or "sc1" in given or ("glc" in given and verb == "load")
+    returns = verb == "load" or (
+        verb == "atomic" and ("glc" in given or "sc0" in given or "RETURN" in given.get("th", ""))
+    )
+    operands.manner = Manner(verb != "store", verb != "load", is_coherent, returns, compares)
+    return operands.manner
+
+
 def decode_transfer(operands: Operands) -> Action | None:
     if found := _LDS.fullmatch(operands.opcode):
         form = _format(found[3])
         return form and _lds(operands, found, form)
-    for modifier in _CACHE_MODIFIERS if operands.opcode.startswith("s_load_") else ():
-        operands.flag(modifier)
     if operands.opcode.startswith("s_load_"):
         form = _format(operands.opcode.removeprefix("s_load_"))
         return form and _scalar_load(operands, form)
@@ -91,6 +105,7 @@ def decode_transfer(operands: Operands) -> Action | None:
 
 def _scalar_load(operands: Operands, form: _Format) -> Action:
     operands.expect(3)
+    _note_manner(operands, "load")
     locate, write = addressing.scalar_locator(operands, form.size), _loaded(operands, operands.items[0], form)
     operands.queue = "scalar"
     operands.uses |= GLOBAL_BIT
@@ -126,10 +141,7 @@ def _lds(operands: Operands, name: re.Match[str], form: _Format) -> Action:
 
 
 def _vector(operands: Operands, space: str, verb: str, name: str) -> Action | None:
-    modifiers, items = operands.modifiers, operands.items
-    returns = "glc" in modifiers or "sc0" in modifiers or "RETURN" in modifiers.get("th", "")
-    for modifier in _CACHE_MODIFIERS:
-        operands.flag(modifier)
+    items, returns = operands.items, _note_manner(operands, verb, "cmpswap" in name).returns
     to_lds = verb == "load" and (operands.flag("lds") or name.startswith("lds_"))
     atomic = _atomic_named(name) if verb == "atomic" else None
     form = _Format(atomic.dtype.itemsize, False, None) if atomic else _format(name.removeprefix("lds_"))
@@ -286,14 +298,15 @@ def _atomic(operands: Operands, place: _Place, atomic: _Atomic, data: str, retur
         access = place.locate(waves)
         if waves.twin:
             _refuse_misaligned(waves, access, size, "an atomic")
+        waves.memory.note_atomic(waves, access)
         sources = np.moveaxis(read(waves).view(atomic.dtype), -1, 0).copy()
         seen = np.zeros((*waves.shape, size), np.uint8)
         for turn in _turns(access):
-            old = waves.memory.load(waves, turn)
+            old = waves.memory.load(waves, turn, is_noted=True)
             seen |= old
             new = np.ascontiguousarray(atomic.combine(old.view(atomic.dtype)[..., 0], *sources), atomic.dtype)
             changes, updated = waves.memory.changes, unsigned(new)[..., None].view(np.uint8)
-            waves.memory.store(waves, turn, updated)
+            waves.memory.store(waves, turn, updated, is_noted=True)
             # An atomic that changes nothing, as in a spin on a lock, is no progress.
             waves.memory.changes = changes + (turn.rows(old).tobytes() != turn.rows(updated).tobytes())
         if waves.memory.atomic_result is not None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from rrfunc.emulator.hardware import DEVICE_SCOPES
 from rrfunc.emulator.listing import Statement
 from rrfunc.emulator.registers import EXEC_BITS, M0
 from rrfunc.emulator.wait_states.code import ANY, VCC_BITS, VECTORS, Code, Op
@@ -107,7 +108,7 @@ def _until_counted(text: str, counter: str, first: Callable[[Op], bool], second:
 
 
 def _is_device_wide(op: Op, *opcodes: str) -> bool:
-    return op.opcode in opcodes and op.modifiers.get("scope") in ("SCOPE_DEV", "SCOPE_SYS")
+    return op.opcode in opcodes and op.modifiers.get("scope") in DEVICE_SCOPES
 
 
 def _is_access(op: Op) -> bool:
