@@ -13,7 +13,8 @@ from rrfunc.emulator.dispatch import Dispatch
 from rrfunc.emulator.isa.decoding import Step
 from rrfunc.emulator.rehearsal import work_by_workgroup
 from rrfunc.emulator.static import Mix, instruction_class, main_loop_header
-from rrfunc.emulator.tracing import LONGEST_TRACE, Trace, Trail, with_trips
+from rrfunc.emulator.tracing import Trace
+from rrfunc.emulator.trails import Trail, visits_by_block, with_trips
 
 _INSTRUCTIONS_TO_SETTLE = 1000
 
@@ -112,39 +113,56 @@ class _Timer:
             ]
             for wave in range(len(trace.trails))
         ]
-        self.shortened = tuple(trace.trails)
+        loops = self.program.loops
+        self.main_loop = main_loop_header(self.program.listing)
+        self.heights: dict[int, int] = {}
+        """How many loops deep each one is, counting itself."""
+        for header in sorted(loops, key=lambda header: len(loops[header])):
+            self.heights[header] = 1 + max((self.heights.get(block, 0) for block in loops[header]), default=0)
+        self.shortened: tuple[Trail, ...] = tuple(trace.trails)
         self.skipped: dict[int, int] = {}
         # Inner loops come first, so a trip of an outer one stands for itself with its inner loops cut short.
-        for header in sorted(self.program.loops, key=lambda header: len(self.program.loops[header])):
+        for header in self.heights:
             trips = _trips(self.shortened, header)
             self.shortened = self._resized(header, 2 * self._settled(header), grow=False)
             self.skipped[header] = trips - _trips(self.shortened, header)
-        self.simulate = cache(lambda trails, copies: simulate(self.program.gpu, self.events, trails, copies))
+        self.simulate = cache(self._simulate)
+
+    def _simulate(self, trails: Sequence[Trail], copies: int) -> float:
+        return simulate(self.program.gpu, self.events, [[block for block, _ in trail] for trail in trails], copies)
 
     def _cost(self, step: Step, wave: int) -> float:
         costs = self.trace.costs.get(step[0].line)
         return 0 if costs is None else float(costs[0, wave])
 
     def _settled(self, header: int) -> int:
-        """The trips after which a loop is taken to be steady; even, since some alternate between two rhythms."""
-        body = self.program.loops[header]
-        length, is_outer = (
-            sum(len(self.program.steps[block]) for block in body),
-            len(body & self.program.loops.keys()) > 1,
-        )
-        return 2 * min(max(_INSTRUCTIONS_TO_SETTLE // (2 * length), 1 if is_outer else 2), 12)
+        """The trips after which a loop is taken to be steady; even, since some alternate between two rhythms.
+
+        What is simulated of a nest grows with the product of these, so a deep one gets fewer.
+        """
+        if self.heights[header] > 1:
+            return 2 if self.heights[header] == 2 else 1
+        length = sum(len(self.program.steps[block]) for block in self.program.loops[header])
+        instructions = _INSTRUCTIONS_TO_SETTLE >> 2 * max(max(self.heights.values()) - 2, 0)
+        return 2 * min(max(instructions // (2 * length), 2), 12)
 
     def _resized(self, header: int, trips: int, grow: bool) -> tuple[Trail, ...]:
         return tuple(with_trips(trail, header, self.program.loops[header], trips, grow) for trail in self.shortened)
 
     def matrix_cycles(self, trails: Sequence[Trail], fastest: bool) -> float:
         """Of all the waves together."""
-        visits = Counter(block for trail in trails for block in trail)
+        visits = visits_by_block(*trails)
         costs = ((count, i.matrix) for block, count in visits.items() for _, i in self.program.steps[block])
         return sum(count * (cost.fastest_cycles if fastest else cost.cycles) for count, cost in costs if cost)
 
     def loop(self, header: int, copies: int) -> LoopTiming:
         short, long = (self._resized(header, n * self._settled(header), grow=True) for n in (1, 2))
+        if header != self.main_loop:
+            # Only the main loop is worth the time that its surroundings take to simulate.
+            body = self.program.loops[header]
+            short, long = (
+                tuple(tuple(v for v in trail if v.block in body) for trail in each) for each in (short, long)
+            )
         added = _trips(long, header) - _trips(short, header)
         floor, fastest = (
             (self.matrix_cycles(long, kind) - self.matrix_cycles(short, kind)) / added / SIMDS for kind in (False, True)
@@ -163,19 +181,17 @@ class _Timer:
 
 
 def _trips(trails: Sequence[Trail], header: int) -> int:
-    return max(trail.count(header) for trail in trails)
+    return max(visits_by_block(trail)[header] for trail in trails)
 
 
 def profile_of(dispatch: Dispatch) -> Profile:
     program, gpu, workgroups = dispatch.program, dispatch.program.gpu, dispatch.workgroups
     if workgroups == 0:
         return Profile(Mix(), (), 0, 0, 0, None, 0, 0, 0, 0, gpu.clock_hz)
-    if any(body & program.loops.keys() != {header} for header, body in program.loops.items()):
-        work = work_by_workgroup(dispatch, range(workgroups), LONGEST_TRACE)
-    else:
-        work = work_by_workgroup(dispatch, range(workgroups)) if program.loops else {0: 0}
+    work = work_by_workgroup(dispatch, range(workgroups)) if program.loops else {0: 0}
     trace = Trace(dispatch, max(work, key=work.__getitem__))
-    timer, header = _Timer(trace), main_loop_header(program.listing)
+    timer = _Timer(trace)
+    header = timer.main_loop
     executed = list(_executed(trace))
     classes: Counter[str] = Counter()
     for _, (statement, _), counts in executed:
@@ -205,9 +221,9 @@ def profile_of(dispatch: Dispatch) -> Profile:
 
 
 def _executed(trace: Trace) -> Iterator[_Executed]:
-    visits = [Counter(trail) for trail in trace.trails]
+    visits = [visits_by_block(trail) for trail in trace.trails]
     for block, steps in enumerate(trace.program.steps):
-        counts = np.array([by_block[block] for by_block in visits])
+        counts = np.array([by_block[block] for by_block in visits], np.float64)
         if counts.any():
             yield from ((block, step, counts) for step in steps)
 

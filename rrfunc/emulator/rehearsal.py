@@ -1,15 +1,17 @@
 """Runs only what steers a few workgroups, writing nothing, to learn how much work a launch is."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from attrs import frozen
 
+from rrfunc.emulator.bits import Array
 from rrfunc.emulator.dispatch import Dispatch
 from rrfunc.emulator.isa.decoding import Step
 from rrfunc.emulator.machine import CALL_OVERHEAD, Batch, OutOfWork
 from rrfunc.emulator.memory import GlobalMemory
+from rrfunc.emulator.skipping import Course, Loop
+from rrfunc.emulator.trails import Trail, Visit, visits_by_block
 from rrfunc.emulator.waves import Fault, Waves
 
 WORK_PER_SECOND = 10_000_000
@@ -17,7 +19,7 @@ WORK_PER_SECOND = 10_000_000
 
 DEFAULT_MAX_WORK = 240 * WORK_PER_SECOND
 
-_BLOCKS_REHEARSED = 20_000
+_STEPS_REHEARSED = 100_000
 _STATE_BYTES_PER_WORK = 400
 
 
@@ -51,18 +53,25 @@ class Estimate:
 
 
 class Rehearsal(Batch):
-    """Counts each block as one unit of work, and notes the blocks that each wave visits."""
+    """Notes the blocks that each wave visits. Each block, and each instruction that it runs, is one step of its work."""
 
     def __init__(
-        self, dispatch: Dispatch, workgroups: Sequence[int], blocks: float, atomic_result: int | None = None
+        self, dispatch: Dispatch, workgroups: Sequence[int], steps: float, atomic_result: int | None = None
     ) -> None:
         memory = GlobalMemory(dispatch.spans, is_rehearsal=True)
         memory.atomic_result = atomic_result
-        super().__init__(dispatch, workgroups, memory, False, blocks)
+        super().__init__(dispatch, workgroups, memory, False, steps)
+        self.runnable[0].course = Course()
+        self._loops = {header: Loop(self.program, header) for header in self.program.loops}
+        self._comparisons = {line for loop in self._loops.values() for line in loop.comparisons}
 
     def execute(self, waves: Waves) -> None:
+        assert waves.course
+        if loop := self._loops.get(waves.block):
+            loop.start_trip(waves, waves.course)
         self.work += 1
-        waves.trail.append(waves.block)
+        waves.course.trail.append(Visit(waves.block))
+        waves.course.visits[waves.block] += 1
         self.rehearse(waves)
 
     def rehearse(self, waves: Waves) -> None:
@@ -70,6 +79,9 @@ class Rehearsal(Batch):
             self.run_step(waves, step)
 
     def run_step(self, waves: Waves, step: Step) -> None:
+        self.work += 1
+        if step[0].line in self._comparisons and waves.course and (gaps := compared_gaps(waves, step)) is not None:
+            waves.course.gaps[step[0].line] = gaps
         try:
             step[1].run(waves)
         except Fault as fault:
@@ -78,58 +90,36 @@ class Rehearsal(Batch):
     def refuse_endless_wait(self, waves: Waves) -> None:
         """Memory does not change in a rehearsal, so waiting for it proves nothing."""
 
-    def all_waves(self) -> list[Waves]:
-        return [*self.runnable, *(waves for stopped in self.stopped.values() for waves in stopped)]
+    def trails_by_wave(self, *unfinished: Waves) -> dict[int, Trail]:
+        cohorts = [*unfinished, *self.runnable, *(waves for stopped in self.stopped.values() for waves in stopped)]
+        return {wave: waves.course.trail for waves in cohorts if waves.course for wave in waves.ids.tolist()}
+
+    def work_of(self, trail: Trail) -> int:
+        """What emulating a wave that takes this path costs."""
+        return sum(self.program.work[block] * count for block, count in visits_by_block(trail).items())
 
 
-def compared_gap(waves: Waves, step: Step) -> int | None:
-    """For a comparison of integers, how far apart its sides are in the first lane."""
-    sides = [read(waves).flat[0] for read in step[1].compared]
-    return int(sides[1]) - int(sides[0]) if len(sides) == 2 and isinstance(sides[0], np.integer) else None
+def compared_gaps(waves: Waves, step: Step) -> Array | None:
+    """For a comparison of integers, how far apart its sides are, by wave and perhaps by lane."""
+    sides = [read(waves) for read in step[1].compared]
+    if len(sides) != 2 or sides[0].dtype.kind not in "iu":
+        return None
+    return np.asarray(sides[1].astype(np.int64) - sides[0].astype(np.int64) + np.zeros((len(waves.ids), 1), np.int64))
 
 
-class _Count(Rehearsal):
-    """Also remembers what the comparisons saw, to tell how long an unfinished loop would go on."""
-
-    def __init__(self, dispatch: Dispatch, workgroups: Sequence[int], blocks: int) -> None:
-        super().__init__(dispatch, workgroups, blocks)
-        self._watch_from = blocks * 0.95
-        self.gaps: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-
-    def run_step(self, waves: Waves, step: Step) -> None:
-        if self.work > self._watch_from and (gap := compared_gap(waves, step)) is not None:
-            self.gaps[id(waves), step[0].line].append((len(waves.trail), gap))
-        super().run_step(waves, step)
-
-    def work_left(self, waves: Waves) -> int:
-        """Until the first comparison whose two sides are steadily closing in would change."""
-        estimates = []
-        for (owner, _), samples in self.gaps.items():
-            steps = set(np.diff([gap for _, gap in samples]).tolist())
-            if owner == id(waves) and len(samples) > 8 and len(steps) == 1 and (step := steps.pop()):
-                (start, _), (end, gap) = samples[-2:]
-                trip_work = sum(self.program.work[block] for block in waves.trail[start:end])
-                estimates.append((-gap // step if gap * step <= 0 else 2**32 // abs(step)) * trip_work)
-        return min(estimates, default=0)
-
-
-def work_by_workgroup(dispatch: Dispatch, workgroups: Sequence[int], blocks: int = _BLOCKS_REHEARSED) -> dict[int, int]:
-    """For the first, middle and last of these workgroups, the work of the busiest wave.
-
-    Past `blocks` blocks it extends the loop that is running, and so misses the further trips of any loop around that.
-    """
+def work_by_workgroup(dispatch: Dispatch, workgroups: Sequence[int]) -> dict[int, int]:
+    """For the first, middle and last of these workgroups, the work of the busiest wave, as far as it is rehearsed."""
     sample = sorted({workgroups[0], workgroups[len(workgroups) // 2], workgroups[-1]})
-    count = _Count(dispatch, sample, blocks)
+    rehearsal = Rehearsal(dispatch, sample, _STEPS_REHEARSED)
     try:
-        count.run()
-        cohorts = count.all_waves()
+        rehearsal.run()
+        trails = rehearsal.trails_by_wave()
     except OutOfWork as stop:
-        cohorts = [*count.all_waves(), stop.waves]
-    work = dict.fromkeys(sample, 0)
-    for waves in cohorts:
-        total = sum(dispatch.program.work[block] for block in waves.trail) + count.work_left(waves)
-        for group in waves.ids // dispatch.waves_per_group:
-            work[sample[group]] = max(work[sample[group]], total)
+        trails = rehearsal.trails_by_wave(stop.waves)
+    work, size = dict.fromkeys(sample, 0), dispatch.waves_per_group
+    # Waves that took one path share one trail.
+    for (group, _), trail in {(wave // size, id(trail)): trail for wave, trail in trails.items()}.items():
+        work[sample[group]] = max(work[sample[group]], rehearsal.work_of(trail))
     return work
 
 

@@ -18,6 +18,7 @@ from rrfunc.emulator.registers import EXEC, EXEC_BITS, Register, members
 if TYPE_CHECKING:
     from rrfunc.emulator.lds import Lds, LdsWrite
     from rrfunc.emulator.memory import GlobalMemory, LocalMemory
+    from rrfunc.emulator.skipping import Course
 
 _LONGEST_QUEUE = 63
 """The counters have six bits, and a wave stalls rather than overflow one."""
@@ -52,8 +53,8 @@ class Waves:
         self.active: Array | None = None
         """EXEC as [wave, lane] booleans, or None while every lane is on."""
         self.block = 0
-        self.trail: list[int] = []
-        """The blocks that have run, if they are being recorded."""
+        self.course: Course | None = None
+        """Present in a rehearsal."""
         self.has_signalled = False
         self.saturates = False
         self.queues: dict[str, list[Pending]] = {"load": [], "store": [], "lds": [], "scalar": []}
@@ -99,7 +100,7 @@ class Waves:
     def subset(self, chosen: Array) -> "Waves":
         part = copy(self)
         part.scalars, part.vectors = self.scalars.compress(chosen, 1), self.vectors.compress(chosen, 1)
-        part.ids, part.trail, part.decoded = self.ids[chosen], list(self.trail), {}
+        part.ids, part.course, part.decoded = self.ids[chosen], self.course and self.course.subset(chosen), {}
         part.queues = {name: list(queue) for name, queue in self.queues.items()}
         part.twin = self.twin and self.twin.subset(chosen)
         part.refresh_active()

@@ -60,10 +60,9 @@ def _machine(arch):
     )
 
 
-def compiled(body, arch, parameters, threads=64, preamble=""):
-    """LLVM's listing for a kernel with this body. %thread and %group are its ids."""
-    module = llvm.parse_assembly(f"""target triple = "amdgcn-amd-amdhsa"
-        target datalayout = "{_machine(arch).target_data}"
+def module_text(body, parameters, threads=64, preamble=""):
+    """A kernel with this body. %thread and %group are its ids."""
+    return f"""target triple = "amdgcn-amd-amdhsa"
         {preamble}
         define amdgpu_kernel void @kernel({parameters}) "amdgpu-flat-work-group-size"="{threads},{threads}" {{
         entry:
@@ -71,9 +70,18 @@ def compiled(body, arch, parameters, threads=64, preamble=""):
           %group = call i32 @llvm.amdgcn.workgroup.id.x()
           {body}
           ret void
-        }}""")
+        }}"""
+
+
+def by_llvmlite(text, arch):
+    """The listing that LLVM gives by itself, with none of rrfunc's workarounds."""
+    module = llvm.parse_assembly(f'target datalayout = "{_machine(arch).target_data}"\n{text}')
     module.verify()
     return _machine(arch).emit_assembly(module)
+
+
+def compiled(body, arch, parameters, threads=64, preamble=""):
+    return by_llvmlite(module_text(body, parameters, threads, preamble), arch)
 
 
 def on_registers(body, inputs, first, count=1, arch="gfx950", lds=0):

@@ -35,3 +35,23 @@ def spare_pads(assembly):
         found = [position[hazard.line - 1] for hazard in emulator.hazards(shortened(assembly, chosen))]
         spare += [pad for pad in chosen if not any(0 < at - position[pad] <= _APART for at in found)]
     return sorted(spare)
+
+
+def excuse(assembly, pad):
+    """Why LLVM put a pad here that no instruction needs, if that is known."""
+    lines = assembly.split("\n")
+    previous = next(line for line in reversed(lines[:pad]) if _INSTRUCTION.match(line) or "ASMEND" in line)
+    if "ASMEND" in previous:
+        return "it cannot see that the inline assembly is empty"
+    without_later = [line if index <= pad or not _PAD.match(line) else "" for index, line in enumerate(lines)]
+    before, after = (
+        set(emulator.hazards(text)) for text in ("\n".join(without_later), shortened("\n".join(without_later), [pad]))
+    )
+    if {each.line for each in after} - {each.line for each in before}:
+        return "it pads in the listing's order, so at the top of a loop it does not count the pads at the bottom"
+    return None
+
+
+def unexplained_pads(assembly):
+    lines = assembly.split("\n")
+    return ["\n".join(lines[pad - 3 : pad + 2]) for pad in spare_pads(assembly) if not excuse(assembly, pad)]

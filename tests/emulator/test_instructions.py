@@ -157,6 +157,58 @@ def test_a_wide_access_is_checked_dword_by_dword():
     assert result[:, :3].T.tolist() == [[100, 101, 102, 103], [101, 102, 103, 0], [102, 103, 0, 0]]
 
 
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("space", ["global", "buffer"])
+@pytest.mark.parametrize("dwords", [1, 2, 3, 4])
+def test_wide_accesses_take_any_address(arch, space, dwords):
+    """Lane n copies from byte 17 n + 1 to byte 19 n + 2. The buffers end within the last lane's last dword."""
+    kind, size = f"<{dwords} x i32>", 4 * dwords
+    body = "%a = mul i32 %thread, 17\n%from = add i32 %a, 1\n%b = mul i32 %thread, 19\n%to = add i32 %b, 2\n"
+    if space == "global":
+        body += f"""%source = getelementptr i8, ptr addrspace(1) %x, i32 %from
+            %target = getelementptr i8, ptr addrspace(1) %y, i32 %to
+            %data = load {kind}, ptr addrspace(1) %source, align 1
+            store {kind} %data, ptr addrspace(1) %target, align 1"""
+    else:
+        kind, flags = kind.replace("<1 x i32>", "i32"), 0x31027000 if arch == "gfx1201" else 0x27000
+        make = "call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc(ptr addrspace(1) {}, i16 0, i64 {}, i32 {})"
+        body += f"""%source = {make.format("%x", 17 * 6 + size, flags)}
+            %target = {make.format("%y", 19 * 7 + size + 1, flags)}
+            %data = call {kind} @llvm.amdgcn.raw.ptr.buffer.load(ptr addrspace(8) %source, i32 %from, i32 0, i32 0)
+            call void @llvm.amdgcn.raw.ptr.buffer.store({kind} %data, ptr addrspace(8) %target, i32 %to, i32 0, i32 0)"""
+    assembly = compiled(body, arch, "ptr addrspace(1) %x, ptr addrspace(1) %y", threads=8)
+    x, (y, expected) = np.arange(1, 200, dtype=np.uint8), np.full((2, 200), 255, np.uint8)
+    for lane in range(8):
+        expected[19 * lane + 2 :][:size] = x[17 * lane + 1 :][:size]
+    if space == "buffer":
+        expected[19 * 6 + 2 :][size - 4 : size] = 0
+        expected[19 * 7 + 2 :][:size] = [0] * (size - 4) + [255] * 4
+
+    emulator.launch(assembly, 1, [x, y])
+
+    assert assembly.count(f"{space}_load") == assembly.count(f"{space}_store") == 1
+    np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize(
+    ("access", "offset", "message"),
+    [
+        ("global_atomic_add v1, v0, s[4:5] offset:{}", 2, "an atomic must be aligned to 4"),
+        ("v_mov_b32 v3, 0\nglobal_atomic_add_x2 v3, v[0:1], s[4:5] offset:{}", 4, "an atomic must be aligned to 8"),
+        ("buffer_atomic_add v0, v1, s[8:11], {} offen", 1, "an atomic must be aligned to 4"),
+        ("buffer_load_dword v1, s[8:11], {} offen lds", 2, "source of a load into LDS must be aligned to 4"),
+        ("buffer_load_dwordx4 v1, s[8:11], {} offen lds", 1, "source of a load into LDS must be aligned to 4"),
+        ("s_mov_b32 m0, {}\ns_nop 0\nglobal_load_lds_dword v1, s[4:5]", 2, "place of a load into LDS must be aligned"),
+    ],
+)
+def test_atomics_and_loads_into_lds_must_be_aligned(access, offset, message):
+    body = f"s_mov_b32 m0, 0\ns_mov_b64 exec, 7\n{access}\ns_mov_b64 exec, -1\nv_mov_b32 v10, 0"
+
+    on_buffer(body.format(16), 256)
+    with pytest.raises(EmulatorError, match=message):
+        on_buffer(body.format(offset), 256)
+
+
 def test_a_load_into_lds_writes_zeros_out_of_range_and_nothing_for_lanes_that_are_off():
     body = """ds_write_b32 v1, v0 offset:36
         s_waitcnt lgkmcnt(0)

@@ -90,3 +90,32 @@ def test_every_pair_of_small_formats(size, depth, is_scaled):
         np.testing.assert_array_equal(
             result[i % 4 + 4 * (i // (4 * groups)), j + size * (i // 4 % groups)], a @ b.T, text
         )
+
+
+@pytest.mark.parametrize(
+    ("arch", "opcode", "dtype", "flushes"),
+    [
+        ("gfx90a", "v_mfma_f32_16x16x16f16", f16, True),
+        ("gfx90a", "v_mfma_f32_16x16x16bf16_1k", bf16, True),
+        ("gfx90a", "v_mfma_f32_16x16x8bf16", bf16, True),
+        ("gfx90a", "v_mfma_f32_16x16x4f32", f32, False),
+        ("gfx942", "v_mfma_f32_16x16x16_f16", f16, False),
+        ("gfx950", "v_mfma_f32_16x16x16_bf16", bf16, False),
+    ],
+    ids=str,
+)
+def test_only_gfx90as_16_bit_instructions_flush_subnormals(arch, opcode, dtype, flushes):
+    depth, normal = forms(GPUS[arch])[opcode].depth, 2.0 ** (-14 if dtype is f16 else -126)
+
+    def result(a, b, c=0.0):
+        words = [np.full((64, depth // 4), value, dtype.numpy).view(np.uint32).T for value in (a, b)]
+        inputs = {10: words[0], 20: words[1], 30: np.full((4, 64), c, np.float32)}
+        text = f"{opcode} v[50:53], {', '.join(operand(*item) for item in inputs.items())}"
+        return on_registers(text, inputs, 50, arch=arch).view(np.float32)[0, 0]
+
+    assert result(normal, 1024) == depth * normal * 1024
+    assert result(normal / 2, 1024) == result(1024, normal / 2) == (0 if flushes else depth * normal * 512)
+    assert result(0, 0, 2.0**-127) == (0 if flushes else 2.0**-127)
+    if dtype is not f16:
+        assert result(2.0**-70, 2.0**-70) == (0 if flushes else depth * 2.0**-140)
+        assert result(normal, 1, 2.0**-127) == depth * normal + (0 if flushes else 2.0**-127)

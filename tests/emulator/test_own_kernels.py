@@ -11,6 +11,8 @@ import rrfunc as rr
 from benchmarks.gemms import Gemm
 from rrfunc.emulator.isa.addressing import BufferLocator
 from rrfunc.emulator.machine import Batch
+from rrfunc.emulator.skipping import Loop
+from rrfunc.ir.schedule import STREAM_K_MODES
 from tests.emulator.listings import DELETIONS, TARGETS
 
 
@@ -91,3 +93,24 @@ def test_a_long_stream_k_launch_is_timed_by_a_workgroup_with_a_full_share():
     profile = gemm.compile(stream_k="two_tile").profile(*gemm.arguments(*shape))
 
     assert profile.cycles >= np.prod(shape) / 16**3 * 16 / (4 * 304)
+
+
+@pytest.mark.parametrize("mode", STREAM_K_MODES)
+def test_skipping_trips_gives_the_profile_that_following_them_does(mode, monkeypatch):
+    kernel, arguments = gemm("gfx942", mode, tile=(32, 32, 32)), np.empty((2, 352, 448), np.float16)
+    skipped = kernel.profile(*arguments)
+
+    monkeypatch.setattr(Loop, "start_trip", lambda *_: None)
+    followed = kernel.profile(*arguments)
+
+    assert skipped.instructions == followed.instructions
+    assert skipped.bytes_loaded == followed.bytes_loaded
+    assert skipped.cycles == pytest.approx(followed.cycles, rel=0.01)
+
+
+def test_few_workgroups_with_many_tiles_each_are_profiled():
+    size = 16384
+
+    profile = gemm("gfx942", "standard", tile=(32, 32, 32)).profile(*np.empty((2, size, size), np.float16))
+
+    assert profile.instructions.mfma * 16**3 == pytest.approx(size**3, rel=1e-4)

@@ -5,6 +5,7 @@ import pytest
 
 from rrfunc import emulator
 from rrfunc.emulator import profiling
+from rrfunc.errors import LimitError
 from tests.emulator.listings import descriptor, listing
 
 MULTIPLY = "v_mfma_f32_16x16x32_f16 v[20:23], v[24:27], v[28:31], v[20:23]\n"
@@ -170,3 +171,85 @@ def test_a_trip_count_is_followed_through_a_spill_and_a_masked_write():
     assembly = listing(body).replace(".end_amdhsa_kernel", ".amdhsa_private_segment_fixed_size 16")
 
     assert emulator.profile(assembly, 1, [None, None]).loop.trips == 7
+
+
+def nest(*bounds, body=MULTIPLY):
+    """Loops within loops. The counter of loop n is s[20+n], so a bound may be an outer one's."""
+    for depth, bound in reversed(list(enumerate(bounds))):
+        counter, label = f"s{20 + depth}", f"loop{depth}"
+        body = f"""s_mov_b32 {counter}, 0
+            {label}:
+            s_add_u32 {counter}, {counter}, 1
+            {body}
+            s_cmp_lt_u32 {counter}, {bound}
+            s_cbranch_scc1 {label}"""
+    return body
+
+
+WIDE_COUNTER = f"""s_mov_b64 s[20:21], 0
+    s_mov_b32 s22, 5
+    s_mov_b32 s23, 3
+    again:
+    {MULTIPLY}s_add_u32 s20, s20, 1
+    s_addc_u32 s21, s21, 0
+    s_cmp_lg_u64 s[20:21], s[22:23]
+    s_cbranch_scc1 again"""
+EXIT_BY_FLAG = f"""s_mov_b32 s20, 0
+    again:
+    {MULTIPLY}s_add_u32 s20, s20, 1
+    s_mov_b32 s21, 0
+    s_cmp_eq_u32 s20, 7000000
+    s_cbranch_scc0 flagged
+    s_mov_b32 s21, 1
+    flagged:
+    s_cmp_eq_u32 s21, 0
+    s_cbranch_scc1 again"""
+TRIPS_BY_LANE = f"""v_mul_lo_u32 v1, v0, 1000
+    again:
+    {MULTIPLY}v_add_u32 v1, -1, v1
+    v_cmp_lt_i32 vcc, 0, v1
+    s_and_b64 exec, exec, vcc
+    s_cbranch_execnz again"""
+SPILLED_COUNTER = f"""v_mov_b32 v5, 0
+    scratch_store_dword off, v5, off ; 4-byte Folded Spill
+    again:
+    scratch_load_dword v5, off, off ; 4-byte Folded Reload
+    {MULTIPLY}v_add_u32 v5, 1, v5
+    scratch_store_dword off, v5, off ; 4-byte Folded Spill
+    v_cmp_gt_u32 vcc, 3000000, v5
+    s_cbranch_vccnz again"""
+
+
+@pytest.mark.parametrize(
+    ("body", "trips"),
+    [
+        (nest(10**9), 10**9),
+        (nest(10**6, 3), 3 * 10**6),
+        (nest(1001, 5, 70001), 1001 * 5 * 70001),
+        (nest(*[999] * 4), 999**4),
+        (nest(20000, "s20"), pytest.approx(20000 * 20001 // 2, rel=1e-3)),
+        (WIDE_COUNTER, 3 * 2**32 + 5),
+        (EXIT_BY_FLAG, 7000000),
+        (TRIPS_BY_LANE, 63000),
+        (SPILLED_COUNTER, 3000000),
+    ],
+    ids=["long", "long outer", "three deep", "four deep", "triangle", "64 bits", "flag", "by lane", "spilled"],
+)
+def test_long_loops_are_counted_without_being_followed(body, trips):
+    """To follow every trip of any of these would pass the limit of steps."""
+    assembly = listing(body).replace(".end_amdhsa_kernel", ".amdhsa_private_segment_fixed_size 4")
+
+    result = emulator.profile(assembly, 1, [None, None])
+
+    assert result.instructions.mfma == result.loop.trips == trips
+    assert result.cycles >= 0.99 * 16 * result.loop.trips
+    assert emulator.estimate(assembly, 1, [None, None]).work > 12 * result.loop.trips
+
+
+def test_a_loop_whose_end_cannot_be_foreseen_is_refused(monkeypatch):
+    monkeypatch.setattr("rrfunc.emulator.tracing._LONGEST_TRACE", 5000)
+    monkeypatch.setattr("rrfunc.emulator.rehearsal._STEPS_REHEARSED", 5000)
+    body = "s_mov_b32 s3, 3\nagain:\ns_mul_i32 s3, s3, 5\ns_cmp_lg_u32 s3, 3\ns_cbranch_scc1 again"
+
+    with pytest.raises(LimitError, match="cannot tell when these loops end"):
+        emulator.profile(listing(body), 1, [None, None])
