@@ -24,7 +24,7 @@ _FAR_LABEL = re.compile(r"\(([\w.$]+)-\.Lpost_getpc\d+\)\S+")
 _RELOCATION = re.compile(r"([\w.$]+)@rel32@(lo|hi)\+(\d+)")
 _LARGEST_SIZE = 1 << 22
 _DATA_WIDTHS = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
-_ENDS_BLOCK = ("s_branch", "s_cbranch", "s_setpc", "s_endpgm", "s_trap", "s_barrier")
+ENDS_BLOCK = ("s_branch", "s_cbranch", "s_setpc", "s_endpgm", "s_trap", "s_barrier")
 
 
 class Statement(NamedTuple):
@@ -151,7 +151,7 @@ class _Reader:
             self._obey(name, "".join(rest))
         elif self.section.startswith(".text"):
             self.runs[-1].append(Statement(number, name, " ".join((name, *rest)), "Folded" in line))
-            if name.startswith(_ENDS_BLOCK):
+            if name.startswith(ENDS_BLOCK):
                 self.runs.append([])
 
     def _place(self, label: str) -> None:

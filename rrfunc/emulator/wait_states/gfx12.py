@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from rrfunc.emulator.hardware import DEVICE_SCOPES
-from rrfunc.emulator.listing import Statement
+from rrfunc.emulator.listing import ENDS_BLOCK, Statement
 from rrfunc.emulator.registers import EXEC_BITS, M0
 from rrfunc.emulator.wait_states.code import ANY, VCC_BITS, VECTORS, Code, Op
 from rrfunc.emulator.wait_states.rules import Check, Hazard, Registers, Rule, hazard_at
@@ -15,7 +15,7 @@ _SGPRS = (1 << M0) - 1
 _EVEN_SGPRS = _SGPRS // 3
 _ALU_COUNTERS = {"sa_sdst": 0x1, "va_vcc": 0x2, "va_sdst": 0xE00, "va_vdst": 0xF000}
 _LARGEST_COUNT = 64
-_AWAIT_TRANSLATIONS = ("s_branch", "s_cbranch", "s_barrier", "s_set_vgpr_msb", "s_setreg", "s_getreg", "s_sendmsg")
+_AWAIT_TRANSLATIONS = (*ENDS_BLOCK, "s_set_vgpr_msb", "s_setreg", "s_getreg", "s_sendmsg")
 
 _by_vector_work = partial(Rule, counts=lambda op: op.is_vector_alu, unit="vector instruction")
 
