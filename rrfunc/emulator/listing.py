@@ -20,11 +20,12 @@ _METADATA = re.compile(r"^\s*\.amdgpu_metadata\s*$(.*?)^\s*\.end_amdgpu_metadata
 _TARGET = re.compile(r'^\s*\.amdgcn_target\s+".*?-(gfx\w+)([^"\n]*)', re.M)
 _TOKEN = re.compile(r"(,?)\s*((?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+)")
 _LEADING_MODIFIER = re.compile(r"sc[01]$|scope:|th:")
-_FAR_LABEL = re.compile(r"\(([\w.$]+)-\.Lpost_getpc\d+\)\S+")
+_FAR_LABEL = re.compile(r"\(?([\w.$]+)-\.Lpost_(?:get|add)pc\d+\S*")
 _RELOCATION = re.compile(r"([\w.$]+)@rel32@(lo|hi)\+(\d+)")
 _LARGEST_SIZE = 1 << 22
 _DATA_WIDTHS = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
-ENDS_BLOCK = ("s_branch", "s_cbranch", "s_setpc", "s_endpgm", "s_trap", "s_barrier")
+_FAR_JUMPS = ("s_setpc", "s_set_pc", "s_add_pc")
+ENDS_BLOCK = ("s_branch", "s_cbranch", *_FAR_JUMPS, "s_endpgm", "s_trap", "s_barrier")
 
 
 class Statement(NamedTuple):
@@ -158,7 +159,7 @@ class _Reader:
         if not self.section.startswith(".text"):
             self.data += bytes(-len(self.data) % 16)
             self.symbols[label] = DATA_ADDRESS + len(self.data)
-        elif not label.startswith((".Ltmp", ".Lpost_getpc")):
+        elif not label.startswith((".Ltmp", ".Lpost_")):
             if self.runs[-1]:
                 self.runs.append([])
             self.labels[label] = len(self.runs) - 1
@@ -199,7 +200,7 @@ class _Reader:
         last = run[-1].opcode if run else ""
         if last.startswith(("s_branch", "s_cbranch")):
             label = run[-1].text.split()[-1]
-        elif not last.startswith("s_setpc"):
+        elif not last.startswith(_FAR_JUMPS):
             return Block(tuple(run), None, not last.startswith(("s_endpgm", "s_trap")))
         if label not in self.labels:
             raise EmulatorError(f"{run[-1]} jumps to no label of the listing")

@@ -7,6 +7,7 @@ import pytest
 from rrfunc import emulator
 from rrfunc.errors import EmulatorError
 from tests.emulator.listings import DELETIONS
+from tests.emulator.padding import excuse, pads, shortened, spare_pads
 from tests.emulator.triton_kernels import CASES, built, gemm_problem, triton_amd
 
 PING_PONG = "f16_256x256x64_gfx942"
@@ -32,6 +33,35 @@ def test_unbalanced_ping_pong_barriers_are_caught():
     assert count == 1
     with pytest.raises(EmulatorError, match="never reaches this barrier"):
         emulator.launch(damaged, grid, arguments, built(PING_PONG).dynamic_lds)
+
+
+OTHER_TARGETS = dict(
+    [
+        triton_amd.gemm_case("gfx90a", "f16", (64, 64, 32), warps=4),
+        triton_amd.gemm_case("gfx1250", "f16", (64, 64, 64), warps=4),
+        triton_amd.gemm_case("gfx1250", "mxfp4", (64, 64, 256), warps=4),
+    ]
+)
+
+
+@pytest.mark.parametrize("name", [*CASES, *OTHER_TARGETS])
+def test_tritons_listings_pass_and_need_each_wait_state_of_their_padding(name):
+    assembly = (built(name) if name in CASES else triton_amd.build(OTHER_TARGETS[name])).assembly
+    spare = spare_pads(assembly)
+
+    assert emulator.hazards(assembly) == ()
+    assert len(spare) <= 1
+    assert all(excuse(assembly, pad) for pad in spare)
+
+
+def test_a_launch_misses_each_wait_state_too():
+    grid, arguments, _, _ = gemm_problem(PING_PONG)
+    kernel = built(PING_PONG)
+
+    assert pads(kernel.assembly)
+    for pad in pads(kernel.assembly):
+        with pytest.raises(EmulatorError, match="hazard"):
+            emulator.launch(shortened(kernel.assembly, [pad]), grid, arguments, kernel.dynamic_lds)
 
 
 def profile(name, m, n, k):

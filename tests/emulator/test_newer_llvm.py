@@ -23,7 +23,7 @@ amd = pytest.importorskip("triton.backends.amd.compiler", reason="Triton is an e
 
 EVERY_TARGET = (*TARGETS, "gfx1250")
 _ORDINARY = re.compile(
-    r"s_(c?branch|cmp|bitcmp|barrier|endpgm|setpc|set_pc|code_end|clause|delay_alu|waitcnt$|wait_(load|store|ds|km)cnt)"
+    r"s_(c?branch|cmp|bitcmp|barrier|endpgm|(set|add)_?pc|code_end|clause|delay_alu|waitcnt$|wait_(load|store|ds|km)cnt)"
     r"|.*_(store|write|load|atomic)|[sv]_nop"
 )
 """Of the instructions with no result: control flow, hints, waits for data, accesses, and pads, which are judged apart."""

@@ -7,6 +7,7 @@ import pytest
 
 from rrfunc import emulator
 from rrfunc.numerics.dtypes import bf8, bf8_fnuz, bf16, f16, f32, f64, fp4, fp8, fp8_fnuz, i8, i32, u8
+from tests.emulator.padding import unexplained_pads
 from tests.emulator.triton_kernels import (
     CASES,
     SCRATCH,
@@ -32,6 +33,7 @@ def run_witness(name, arch, must_use, arguments, constants, grid=1, seed=None, s
     kernel = triton_amd.build(case)
     for pattern in must_use:
         assert re.search(pattern, kernel.assembly), f"Triton no longer emits {pattern}"
+    assert unexplained_pads(kernel.assembly) == []
     values = [value if isinstance(value, int) else value[1] for value in arguments.values()]
     emulator.launch(kernel.assembly, grid, [*values, *SCRATCH], kernel.dynamic_lds, seed=seed)
 
