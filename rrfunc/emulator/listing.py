@@ -96,7 +96,7 @@ def parse(assembly: str) -> Listing:
 def split_operands(text: str) -> tuple[list[str], dict[str, str]]:
     """What follows an opcode: the operands, which commas part, and then the modifiers with their values."""
     items: list[str] = []
-    modifiers = {}
+    modifiers: dict[str, str] = {}
     for comma, token in _TOKEN.findall(text):
         if comma or not (items or modifiers or _LEADING_MODIFIER.match(token)):
             items.append(token)

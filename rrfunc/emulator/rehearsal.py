@@ -53,7 +53,7 @@ class Estimate:
 
 
 class Rehearsal(Batch):
-    """Notes the blocks that each wave visits. Each block, and each instruction that it runs, is one step of its work."""
+    """Notes the blocks that each wave visits. Its work counts steps: the blocks and instructions that it runs."""
 
     def __init__(
         self, dispatch: Dispatch, workgroups: Sequence[int], steps: float, atomic_result: int | None = None

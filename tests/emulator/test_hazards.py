@@ -89,12 +89,22 @@ def test_wait_states(arch, first, second, needed):
 @pytest.mark.parametrize(
     ("arch", "first", "cure", "second"),
     [
-        ("gfx1201", "v_wmma_f32_16x16x16_f16 v[0:7], v[8:11], v[8:11], 0", "v_nop", "v_wmma_f32_16x16x16_f16 v[16:23], v[0:3], v[8:11], 0"),
+        (
+            "gfx1201",
+            "v_wmma_f32_16x16x16_f16 v[0:7], v[8:11], v[8:11], 0",
+            "v_nop",
+            "v_wmma_f32_16x16x16_f16 v[16:23], v[0:3], v[8:11], 0",
+        ),
         ("gfx1201", "v_cmpx_eq_u32 0, v1", "v_mov_b32 v2, v2", "v_nop\nv_permlanex16_b32 v2, v2, s0, s1"),
         ("gfx1201", "v_mov_b32 v1, s9\ns_mov_b32 s8, 0", "s_wait_alu 0xfffe", "s_add_co_i32 s3, s8, 1"),
         ("gfx1201", "v_mov_b32 v1, s8\ns_mov_b32 s8, 0", "s_load_b32 s3, s[0:1], 0", "v_mov_b32 v1, s8"),
         ("gfx1201", "v_mov_b32 v1, s8\nv_readfirstlane_b32 s8, v0", "s_wait_alu depctr_va_sdst(0)", "v_mov_b32 v1, s8"),
-        ("gfx1201", "v_mov_b32 v1, vcc_lo\nv_cmp_eq_u32 vcc_lo, 0, v1", "s_wait_alu depctr_va_vcc(0)", "v_dual_mov_b32 v3, 0 :: v_dual_cndmask_b32 v2, 0, v1"),
+        (
+            "gfx1201",
+            "v_mov_b32 v1, vcc_lo\nv_cmp_eq_u32 vcc_lo, 0, v1",
+            "s_wait_alu depctr_va_vcc(0)",
+            "v_dual_mov_b32 v3, 0 :: v_dual_cndmask_b32 v2, 0, v1",
+        ),
         ("gfx1250", "v_exp_f32 v1, v0", "v_nop", "v_mov_b32 v2, v1"),
         ("gfx1250", "v_exp_f32 v1, v0", "v_nop", "v_mov_b32 v0, 0"),
         ("gfx1250", f"{WMMA}\nv_nop\nv_nop\nv_nop", "v_nop", "v_mov_b32 v40, v7"),
@@ -103,15 +113,25 @@ def test_wait_states(arch, first, second, needed):
         ("gfx1250", "global_store_b32 v0, v1, s[4:5]", "s_wait_storecnt 0x0", "global_wb scope:SCOPE_DEV"),
         ("gfx1250", "global_load_b32 v1, v0, s[4:5]", "s_wait_loadcnt_dscnt 0x0", "global_wb scope:SCOPE_SYS"),
         ("gfx1250", "global_inv scope:SCOPE_DEV", "s_wait_loadcnt 0x0", "global_load_b32 v1, v0, s[4:5]"),
-        ("gfx1250", "global_load_b32 v1, v0, s[4:5]\nglobal_load_b32 v2, v3, s[4:5]", "s_wait_xcnt 0x1", "v_mov_b32 v0, 0"),
+        (
+            "gfx1250",
+            "global_load_b32 v1, v0, s[4:5]\nglobal_load_b32 v2, v3, s[4:5]",
+            "s_wait_xcnt 0x1",
+            "v_mov_b32 v0, 0",
+        ),
         ("gfx1250", "s_load_b32 s8, s[4:5], 0", "s_wait_kmcnt 0x0", "s_mov_b32 s5, 0"),
         ("gfx1250", "v_mov_b32 v1, 0", "s_wait_alu 0", "s_getreg_b32 s3, hwreg(HW_REG_WAVE_STATUS)"),
         ("gfx1250", "s_set_vgpr_msb 0x40", "s_set_vgpr_msb 0x4004", "v_add_f32 v1, v2, v3 /*v259*/"),
-        ("gfx1250", "s_set_vgpr_msb 0x40", "s_set_vgpr_msb 0x4080", "buffer_store_b64 v[2:3] /*v[514:515]*/, v1, s[8:11], null offen"),
+        (
+            "gfx1250",
+            "s_set_vgpr_msb 0x40",
+            "s_set_vgpr_msb 0x4080",
+            "buffer_store_b64 v[2:3] /*v[514:515]*/, v1, s[8:11], null offen",
+        ),
         ("gfx1250", "s_set_vgpr_msb 0x40", "s_set_vgpr_msb 0x4001", "v_add_f32_e64 v1, -|v2 /*v258*/|, v3"),
         ("gfx1250", "s_nop 0", "s_set_vgpr_msb 0x40", "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 23, 1), 0x1001"),
     ],
-)  # fmt: skip
+)
 def test_what_time_alone_does_not_cure(arch, first, cure, second):
     assert found(f"{first}\n{cure}\n{second}", arch) == ()
     assert [hazard.instruction for hazard in found(f"{first}\ns_nop 15\n{second}", arch)] == second.split("\n")[-1:]

@@ -172,10 +172,11 @@ def test_wide_accesses_take_any_address(arch, space, dwords):
     else:
         kind, flags = kind.replace("<1 x i32>", "i32"), 0x31027000 if arch == "gfx1201" else 0x27000
         make = "call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc(ptr addrspace(1) {}, i16 0, i64 {}, i32 {})"
-        body += f"""%source = {make.format("%x", 17 * 6 + size, flags)}
-            %target = {make.format("%y", 19 * 7 + size + 1, flags)}
-            %data = call {kind} @llvm.amdgcn.raw.ptr.buffer.load(ptr addrspace(8) %source, i32 %from, i32 0, i32 0)
-            call void @llvm.amdgcn.raw.ptr.buffer.store({kind} %data, ptr addrspace(8) %target, i32 %to, i32 0, i32 0)"""
+        body += f"""%x.rsrc = {make.format("%x", 17 * 6 + size, flags)}
+            %y.rsrc = {make.format("%y", 19 * 7 + size + 1, flags)}
+            %data = call {kind} @llvm.amdgcn.raw.ptr.buffer.load(ptr addrspace(8) %x.rsrc, i32 %from, i32 0, i32 0)
+            call void @llvm.amdgcn.raw.ptr.buffer.store({kind} %data, ptr addrspace(8) %y.rsrc, i32 %to,
+                i32 0, i32 0)"""
     assembly = compiled(body, arch, "ptr addrspace(1) %x, ptr addrspace(1) %y", threads=8)
     x, (y, expected) = np.arange(1, 200, dtype=np.uint8), np.full((2, 200), 255, np.uint8)
     for lane in range(8):

@@ -26,7 +26,7 @@ _ORDINARY = re.compile(
     r"s_(c?branch|cmp|bitcmp|barrier|endpgm|(set|add)_?pc|code_end|clause|delay_alu|waitcnt$|wait_(load|store|ds|km)cnt)"
     r"|.*_(store|write|load|atomic)|[sv]_nop"
 )
-"""Of the instructions with no result: control flow, hints, waits for data, accesses, and pads, which are judged apart."""
+"""No workarounds: control flow, hints, waits for data and accesses. Pads are judged apart."""
 
 
 def by_newer_llvm(text, arch):

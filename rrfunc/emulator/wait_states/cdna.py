@@ -169,8 +169,12 @@ _ALL: tuple[Check, ...] = (
     ),
     _replayed_clauses,
 )
-GFX90A = (*_ALL, Rule(_OVERWRITTEN, _wide_data(with_scalar_offset=False), _overwrites, 1), _shifts_by_last_register)
-GFX942 = (
+GFX90A: tuple[Check, ...] = (
+    *_ALL,
+    Rule(_OVERWRITTEN, _wide_data(with_scalar_offset=False), _overwrites, 1),
+    _shifts_by_last_register,
+)
+GFX942: tuple[Check, ...] = (
     *_ALL,
     Rule(_OVERWRITTEN, _wide_data(with_scalar_offset=False), _overwrites, 2),
     # AMD's guides exempt this form, and so does LLVM 22. It was measured on an MI350X.
@@ -203,7 +207,7 @@ GFX942 = (
         4,
     ),
 )
-GFX950 = (
+GFX950: tuple[Check, ...] = (
     *GFX942,
     Rule("lanes are swapped in a register that has just been written", alu_writes(VECTORS), _reads_of("v_permlane"), 2),
     Rule(

@@ -1,4 +1,4 @@
-"""The hazards of gfx1201 and gfx1250. Their pipelines interlock, so what is left is cleared by other means than time."""
+"""The hazards of gfx1201 and gfx1250. Their pipelines interlock, so time alone clears few of these."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -116,7 +116,7 @@ def _is_access(op: Op) -> bool:
 
 
 def _replayed_sources(code: Code) -> Iterator[Hazard]:
-    """An access whose address misses is issued again, and reads its registers again. No such access outlives a branch."""
+    """An access whose address misses is issued again, and reads its registers again. A branch waits for that."""
     pending: list[tuple[Statement, Op]] = []
     for statement, op in zip(code.statements, code.ops, strict=True):
         is_memory = op.unit == "smem" or _is_access(op)
@@ -161,7 +161,7 @@ _BOTH: tuple[Check, ...] = (
         unit="working vector instruction",
     ),
 )
-GFX1201 = (
+GFX1201: tuple[Check, ...] = (
     *_BOTH,
     _stale_scalar("salu", _SGPRS & ~VCC_BITS, "sa_sdst", lambda _: False),
     _stale_scalar("salu", VCC_BITS, "sa_sdst", lambda op: op.is_vector_alu and op.writes & VCC_BITS),
@@ -177,7 +177,7 @@ GFX1201 = (
         1,
     ),
 )
-GFX1250 = (
+GFX1250: tuple[Check, ...] = (
     *_BOTH,
     _entry_sequence,
     wrong_banks,
