@@ -194,3 +194,19 @@ def test_the_wait_states_after_each_kind_of_matrix_instruction_are_exactly_llvms
     newer = by_newer_llvm(module_text(start + body, "ptr addrspace(1) %p"), arch)
 
     assert (emulator.hazards(newer), unexplained_pads(newer)) == ((), [])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "call void @llvm.amdgcn.ds.atomic.async.barrier.arrive.b64(ptr addrspace(3) null)",
+        "%status = call i32 @llvm.amdgcn.s.getreg(i32 63490)\nstore i32 %status, ptr addrspace(1) %p",
+    ],
+)
+def test_gfx1250s_waits_that_our_kernels_never_need_are_llvms_too(body):
+    newer = by_newer_llvm(module_text(body, "ptr addrspace(1) %p"), "gfx1250")
+    waits = list(re.finditer("s_wait_alu.*", newer))
+
+    assert waits
+    assert emulator.hazards(newer) == ()
+    assert all(emulator.hazards(newer[: wait.start()] + newer[wait.end() :]) for wait in waits)

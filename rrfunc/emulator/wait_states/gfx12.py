@@ -7,14 +7,15 @@ from functools import partial
 from rrfunc.emulator.hardware import DEVICE_SCOPES
 from rrfunc.emulator.listing import ENDS_BLOCK, Statement
 from rrfunc.emulator.registers import EXEC_BITS, M0
-from rrfunc.emulator.wait_states.code import ANY, VCC_BITS, VECTORS, Code, Op
+from rrfunc.emulator.wait_states.code import ANY, SCALARS, VCC_BITS, VECTORS, Code, Op
 from rrfunc.emulator.wait_states.rules import Check, Hazard, Registers, Rule, hazard_at
 from rrfunc.emulator.wait_states.vgpr_banks import wrong_banks
 
 _SGPRS = (1 << M0) - 1
 _EVEN_SGPRS = _SGPRS // 3
-_ALU_COUNTERS = {"sa_sdst": 0x1, "va_vcc": 0x2, "va_sdst": 0xE00, "va_vdst": 0xF000}
+_ALU_COUNTERS = {"sa_sdst": 0x1, "va_vcc": 0x2, "vm_vsrc": 0x1C, "va_sdst": 0xE00, "va_vdst": 0xF000}
 _LARGEST_COUNT = 64
+_SCRATCH_BASE = 102
 _AWAIT_TRANSLATIONS = (*ENDS_BLOCK, "s_set_vgpr_msb", "s_setreg", "s_getreg", "s_sendmsg")
 
 _by_vector_work = partial(Rule, counts=lambda op: op.is_vector_alu, unit="vector instruction")
@@ -122,6 +123,9 @@ def _replayed_sources(code: Code) -> Iterator[Hazard]:
         is_memory = op.unit == "smem" or _is_access(op)
         if op.opcode.startswith(_AWAIT_TRANSLATIONS) or (is_memory and pending and op.unit != pending[0][1].unit):
             pending = []
+        if pending and re.match("(global|flat)_atomic", op.opcode):
+            rule = "an atomic would be repeated if an earlier access were replayed"
+            yield hazard_at(statement, rule, f"it needs `s_wait_xcnt 0` after {pending[-1][0]}")
         for age, (cause, access) in enumerate(reversed(pending) if op.writes or "wait" in op.opcode else ()):
             is_vector = access.unit == "vmem"
             overwrites = 0 if "async" in access.opcode else op.writes & (access.reads | EXEC_BITS * is_vector)
@@ -136,6 +140,34 @@ def _replayed_sources(code: Code) -> Iterator[Hazard]:
                 break
         if is_memory:
             pending = [*pending[-_LARGEST_COUNT:], (statement, op)]
+
+
+def _directly_after(text: str, wait: str, first: Callable[[Op], object], second: Callable[[Op], object]) -> Rule:
+    """For a wait that must be the very neighbour of an instruction."""
+    return Rule(
+        text, lambda op: ANY * bool(first(op)), lambda op: ANY * bool(second(op)), 1, unit=wait, ends=lambda *_: True
+    )
+
+
+def _reads_status(op: Op) -> bool:
+    return op.opcode == "s_getreg_b32" and bool(re.match("STAT|EXCP_FLAG", op.hardware_register or ""))
+
+
+def _scratch_base_read(op: Op) -> int:
+    names = re.findall(r"(?i)(?:src_flat_scratch_base|hwreg\(\w*(?:FLAT_SCR|SCRATCH_BASE))_(lo|hi)", " ".join(op.items))
+    return sum({1 << _SCRATCH_BASE + (name.lower() == "hi") for name in names})
+
+
+def _arrives(op: Op) -> bool:
+    return op.opcode == "ds_atomic_async_barrier_arrive_b64"
+
+
+def _lacks_source_wait(op: Op) -> bool:
+    return not _drains(op, "vm_vsrc")
+
+
+def _copies_tensor(op: Op) -> int:
+    return ANY * op.opcode.startswith("tensor_")
 
 
 def _entry_sequence(code: Code) -> Iterator[Hazard]:
@@ -170,11 +202,11 @@ GFX1201: tuple[Check, ...] = (
         "valu", _SGPRS & ~VCC_BITS, "va_sdst", lambda op: op.unit == "salu" and op.reads & _SGPRS & ~VCC_BITS
     ),
     _stale_scalar("valu", VCC_BITS, "va_vcc", lambda op: op.unit == "salu" and (op.reads | op.writes) & VCC_BITS),
-    Rule(
-        "the wave gives up its registers with no `s_nop` first",
-        lambda op: ANY * (op.opcode != "s_nop"),
-        lambda op: ANY * (op.opcode == "s_sendmsg" and "DEALLOC_VGPRS" in "".join(op.items)),
-        1,
+    _directly_after(
+        "the wave gives up its registers too soon",
+        "`s_nop`",
+        lambda op: op.opcode != "s_nop",
+        lambda op: op.opcode == "s_sendmsg" and "DEALLOC_VGPRS" in "".join(op.items),
     ),
 )
 GFX1250: tuple[Check, ...] = (
@@ -230,12 +262,40 @@ GFX1250: tuple[Check, ...] = (
         lambda op: (_is_access(op) and not op.opcode.startswith("scratch")) or op.opcode == "s_barrier_signal",
     ),
     _replayed_sources,
-    Rule(
+    _directly_after(
         "the wave's status is read while instructions are in flight",
-        lambda op: ANY * (not all(_drains(op, counter) for counter in _ALU_COUNTERS)),
-        lambda op: ANY * (op.opcode == "s_getreg_b32" and bool(re.match("STAT|EXCP_FLAG", op.hardware_register or ""))),
+        "`s_wait_alu 0`",
+        lambda op: not all(_drains(op, counter) for counter in _ALU_COUNTERS),
+        _reads_status,
+    ),
+    *(
+        _directly_after("an asynchronous barrier's arrival shares the pipe", "`s_wait_alu depctr_vm_vsrc(0)`", *pair)
+        for pair in ((_lacks_source_wait, _arrives), (_arrives, _lacks_source_wait))
+    ),
+    Rule(
+        "too many tensor copies may be in flight",
+        _copies_tensor,
+        _copies_tensor,
         1,
-        unit="`s_wait_alu 0`",
-        ends=lambda *_: True,
+        counts=lambda _: 0,
+        unit="`s_wait_tensorcnt 10`",
+        ends=lambda op, _: _waits_for(op, "tensorcnt", 10),
+    ),
+    _by_vector_work(
+        "the rounding mode is set while vector instructions are in flight",
+        lambda op: ANY * (op.is_vector_alu and op.opcode != "v_nop"),
+        lambda op: (
+            ANY * (op.hardware_register == "MODE" and op.items[0].endswith(", 0, 1)")) if "setreg" in op.opcode else 0
+        ),
+        2,
+    ),
+    Rule(
+        "a recent write of s102 or s103 is forwarded to a read of the scratch base",
+        lambda op: op.writes & 3 << _SCRATCH_BASE,
+        _scratch_base_read,
+        10,
+        counts=lambda op: op.unit in ("salu", "valu") and bool(op.writes & SCALARS),
+        unit="`s_wait_alu depctr_sa_sdst(0) depctr_va_sdst(0)`",
+        ends=lambda op, _: _drains(op, "sa_sdst") and _drains(op, "va_sdst"),
     ),
 )
