@@ -43,6 +43,8 @@ def excuse(assembly, pad):
     previous = next(line for line in reversed(lines[:pad]) if _INSTRUCTION.match(line) or "ASMEND" in line)
     if "ASMEND" in previous:
         return "it cannot see that the inline assembly is empty"
+    if "v_writelane" in lines[pad + 1] and any("v_writelane" in line for line in lines[pad - 2 : pad]):
+        return "it takes the spill of a scalar register for a write of the tuple that it belongs to"
     without_later = [line if index <= pad or not _PAD.match(line) else "" for index, line in enumerate(lines)]
     before, after = (
         set(emulator.hazards(text)) for text in ("\n".join(without_later), shortened("\n".join(without_later), [pad]))

@@ -77,6 +77,7 @@ KERNELS = {
     ),
     "64 bits": lambda arch: elementwise(arch, lambda x, n: (x / (x + 3), n * n >> (n & 7)), rr.f64, rr.i64),
     "bf16": lambda arch: product(arch, rr.bf16),
+    "global loads": lambda arch: product(arch, rr.bf16, load_a="GlobalToVGPR", load_b="GlobalToVGPR"),
     "f32": lambda arch: product(arch, rr.f32, tile=(32, 32, 16)),
     "f64": lambda arch: product(arch, rr.f64, tile=(32, 32, 4)),
     "i8": lambda arch: product(arch, rr.i8),

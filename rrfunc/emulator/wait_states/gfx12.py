@@ -222,7 +222,7 @@ GFX1250: tuple[Check, ...] = (
     _by_vector_work(
         "the source of a transcendental instruction is overwritten while it runs",
         lambda op: op.reads & VECTORS if op.is_transcendental else 0,
-        lambda op: op.writes * (op.is_vector_alu and not op.is_transcendental),
+        lambda op: op.writes * (op.is_vector_alu and not op.is_transcendental and not op.halves),
         1,
     ),
     _by_vector_work(
