@@ -28,6 +28,11 @@ _NO_INSTRUCTION = '  call void asm sideeffect "", "{}"()\n'
 _WAIT = "  call void @llvm.amdgcn.s.wait.{}cnt(i16 0)\n"
 
 
+def options(llvm_ir: str) -> dict[str, int]:
+    """LLVM 22 does not keep a dual-issue instruction from overwriting the registers of a WMMA that is still running."""
+    return {"-amdgpu-enable-vopd": 0} if "@llvm.amdgcn.wmma." in llvm_ir else {}
+
+
 def prepare_module(llvm_ir: str) -> str:
     filler = f"prologue [{_FILLER_WORDS} x i32] [{', '.join([f'i32 {_FILLER}'] * _FILLER_WORDS)}]"
     llvm_ir = _KERNEL.sub(rf"\1 {filler} {{\n\2" + _NO_INSTRUCTION.format("~{s64},~{s65}"), llvm_ir)

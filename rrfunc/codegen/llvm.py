@@ -76,8 +76,7 @@ def _parsed(llvm_ir: str, machine: Any) -> Any:
 
 
 @contextmanager
-def _in_written_order(target: Target) -> Iterator[None]:
-    options = _KEEP_ORDER if isinstance(target, Nvidia) else _KEEP_ORDER | _KEEP_PLACE
+def _switched(options: dict[str, int]) -> Iterator[None]:
     with _emitting:
         for name, value in options.items():
             _binding().set_option("rrfunc", f"{name}={value}")
@@ -90,9 +89,10 @@ def _in_written_order(target: Target) -> Iterator[None]:
 
 def _emit(llvm_ir: str, target: Target, method: str) -> Any:
     machine = _machine(target, _features(llvm_ir, target))
+    options = _KEEP_ORDER if isinstance(target, Nvidia) else _KEEP_ORDER | _KEEP_PLACE
     if target.name == "gfx1250":
-        llvm_ir = gfx1250.prepare_module(llvm_ir)
-    with _in_written_order(target):
+        llvm_ir, options = gfx1250.prepare_module(llvm_ir), options | gfx1250.options(llvm_ir)
+    with _switched(options):
         return getattr(machine, method)(_parsed(llvm_ir, machine))
 
 

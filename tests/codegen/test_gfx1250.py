@@ -9,7 +9,6 @@ import rrfunc as rr
 from rrfunc.codegen import gfx1250, llvm
 from rrfunc.gemm.client.job import plan
 from tests.codegen.objects import assemble, meaning, with_lld
-from tests.codegen.register_banks import instructions, misbanked
 
 FP8 = rr.Tensor(rr.fp8, rank=2, align=16, multiples=(16, 128))
 MX = {"scale_A": "Separate", "scale_B": "Separate", "trans_A": "T", "M": 4096, "N": 4096, "K": 4096, "arch": "gfx1250"}
@@ -34,6 +33,11 @@ entry:
 }""".replace("LOW_BANK", ",".join(f"~{{v{number}}}" for number in range(256)))
 
 
+def instructions(listing):
+    lines = (line.partition(";")[0].strip() for line in listing.partition(".rodata")[0].splitlines())
+    return [line for line in lines if line and line[0] != "." and line[-1] != ":"]
+
+
 @cache
 def kernel_for(name):
     return KERNELS[name]()
@@ -43,15 +47,27 @@ def kernel_for(name):
 def test_every_register_is_encoded_in_the_bank_that_is_meant(name):
     kernel = kernel_for(name)
     assert "/*v" in kernel.assembly  # It has registers above 255.
-    assert misbanked(kernel.assembly) == []
+    assert rr.emulator.hazards(kernel.assembly) == ()
     assert instructions(kernel.assembly)[:4] == ENTRY
     assert kernel.assembly.count("s_setreg") == 1
     assert meaning(with_lld(assemble(kernel.assembly, "gfx1250"))) == meaning(kernel.code_object)
 
 
 def test_llvm_alone_changes_the_bank_too_early_at_a_barrier(monkeypatch):
+    llvm_ir = kernel_for("fp8").llvm_ir
     monkeypatch.setattr(gfx1250, "_BARRIER", re.compile("no such line"))
-    assert misbanked(llvm.assembly(kernel_for("fp8").llvm_ir, "gfx1250"))
+    monkeypatch.setattr(gfx1250, "options", lambda _: {})
+    found = rr.emulator.hazards(llvm.assembly(llvm_ir, "gfx1250"))
+    assert any("another bank" in hazard.rule for hazard in found)
+
+
+def test_no_dual_issue_instruction_overwrites_a_running_wmma(monkeypatch):
+    matrix = rr.Tensor(rr.bf16, rank=2, align=16, multiples=(16, 64))
+    schedule = rr.Schedule(tile=(32, 32, 64), load_a="GlobalToVGPR", load_b="GlobalToVGPR")
+    kernel = rr.compile(rr.trace(lambda a, b: a @ b.T, matrix, matrix), "gfx1250", schedule)
+    assert rr.emulator.hazards(kernel.assembly) == ()
+    monkeypatch.setattr(gfx1250, "options", lambda _: {})
+    assert any("WMMA" in hazard.rule for hazard in rr.emulator.hazards(llvm.assembly(kernel.llvm_ir, "gfx1250")))
 
 
 def test_the_first_bank_is_set_by_its_own_instruction():
