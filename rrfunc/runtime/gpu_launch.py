@@ -19,6 +19,7 @@ from rrfunc.runtime.argument_block import NATIVE_CODES, ArgumentBlock, LaunchInd
 from rrfunc.runtime.devices import streams
 from rrfunc.runtime.devices.arrays import DeviceArray
 from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.scratch import Scratch
 
 
 class GpuLaunch:
@@ -41,11 +42,11 @@ class GpuLaunch:
         self._torch_stream = streams.torch_stream_getter() if self._uses_torch else None
         self._outputs = [(binder.outputs.index(each), self._allocator(geometries[each.name])) for each in missing]
         self._output_count = len(binder.outputs)
-        sizes = [max(geometries[each.name].span[1], 1) for each in scratch]
-        self._scratch = [
-            (size, each.role == "zeroed_scratch", self._allocator(Geometry(u8, 8, (size,), (1,))))
-            for each, size in zip(scratch, sizes, strict=True)
-        ]
+        sizes = [(each, geometries[each.name].span[1]) for each in scratch]
+        self._scratch = Scratch(driver, sizes) if scratch else None
+        self._allocate_scratch = None
+        if self._scratch and self._scratch.dirty_bytes and self._uses_torch:
+            self._allocate_scratch = self._allocator(Geometry(u8, 8, (self._scratch.dirty_bytes,), (1,)))
         self._narrow = [
             (slot, each.dtype) for slot, each in enumerate(inputs) if each.by_value and each.dtype not in NATIVE_CODES
         ]
@@ -76,25 +77,27 @@ class GpuLaunch:
 
     def run(self, values: list[Any], out: Any, stream: int | None) -> Any:
         if self._torch_stream is None:
-            return self._run(values, out, stream or 0)
+            return self._run(values, out, stream or 0, False)
         current = self._torch_stream(self._driver.index)
-        if stream is None or stream == current or not (self._outputs or self._scratch):
-            return self._run(values, out, current if stream is None else stream)
+        if stream is None or stream == current:
+            return self._run(values, out, current, True)
+        if not self._outputs:
+            return self._run(values, out, stream, False)
         with streams.on_torch_stream(stream, self._driver.index):
-            return self._run(values, out, stream)
+            return self._run(values, out, stream, False)
 
     def time(self, values: list[Any], out: Any, launches: int) -> float:
         stream = self._torch_stream(self._driver.index) if self._torch_stream else 0
 
         def work(count: int) -> None:
             for _ in range(count):
-                self._run(values.copy(), out, stream)
+                self._run(values.copy(), out, stream, self._uses_torch)
 
         with self._driver.current():
             work(1)
             return self._driver.time(partial(work, launches), stream) / launches
 
-    def _run(self, values: list[Any], out: Any, stream: int) -> Any:
+    def _run(self, values: list[Any], out: Any, stream: int, is_torch_stream: bool) -> Any:
         for slot, dtype in self._narrow:
             values[slot] = accept_scalar(values[slot], dtype).tobytes()
         count = self._output_count
@@ -105,28 +108,18 @@ class GpuLaunch:
         if self._launch:
             leave = self._driver.enter()
             try:
-                (self._launch_with_scratch if self._scratch else self._fill_and_launch)(values, stream)
+                if self._scratch is None:
+                    self._fill_and_launch(values, stream)
+                elif is_torch_stream and self._allocate_scratch:
+                    # PyTorch lends this to later tensors of the stream, and shares it among the graphs of one pool.
+                    tensor = self._allocate_scratch()
+                    self._scratch.launch(self._fill_and_launch, values, stream, tensor.data_ptr())
+                else:
+                    self._scratch.launch(self._fill_and_launch, values, stream, 0)
             finally:
                 if leave:
                     leave()
         return results[0] if count == 1 else tuple(results)
-
-    def _launch_with_scratch(self, values: list[Any], stream: int) -> None:
-        """Each launch has its own, which is released in the stream's order."""
-        driver, tensors, addresses = self._driver, [], []
-        try:
-            for size, is_zeroed, allocate in self._scratch:
-                if self._uses_torch:
-                    tensors.append(allocate())
-                else:
-                    addresses.append(driver.allocate(size, stream))
-                values.append(tensors[-1].data_ptr() if self._uses_torch else addresses[-1])
-                if is_zeroed:
-                    driver.zero(values[-1], size, stream)
-            self._fill_and_launch(values, stream)
-        finally:
-            for address in addresses:
-                driver.free(address, stream)
 
     def _fill_and_launch(self, values: list[Any], stream: int) -> None:
         assert self._launch

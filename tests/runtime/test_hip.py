@@ -1,4 +1,4 @@
-import gc
+import ctypes
 import json
 import os
 import subprocess
@@ -12,45 +12,16 @@ import yaml
 import rrfunc as rr
 from rrfunc.binding import allocation
 from rrfunc.cli import main
-from rrfunc.numerics import views
+from rrfunc.numerics import dlpack, views
 from rrfunc.runtime import gpu_launch
 from rrfunc.runtime.calling import Caller
 from rrfunc.runtime.devices import choice, streams
 from tests.runtime.arrays import Foreign, integers
-from tests.runtime.stand_in import Library, StandIn
+from tests.runtime.broken_objects import BREAKAGES, CRASHES
+from tests.runtime.stand_in import Crash
 
 pytest.importorskip("hip")
 pytestmark = pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="a real driver would be loaded, not the stand-in")
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    root = tmp_path_factory.mktemp("rocm")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ROCM_PATH", str(root))
-        # hip-python keeps the library loaded, so it must go on answering that there is no GPU.
-        pytest.stand_in_library = Library(root)
-        yield pytest.stand_in_library
-
-
-@pytest.fixture
-def hip(library, monkeypatch):
-    def install(driver):
-        library.driver = driver
-        choice.open_gpu.cache_clear()
-        choice._default.cache_clear()
-
-    def recorded(kernel):
-        driver.listings[code_object(kernel)] = kernel.assembly
-        return code_object(kernel)
-
-    code_object, driver = rr.Kernel.code_object.fget, StandIn(["gfx950", "gfx942", "gfx803"])
-    monkeypatch.setattr(rr.Kernel, "code_object", property(recorded))
-    install(driver)
-    yield driver
-    gc.collect()
-    install(StandIn([]))
-    assert not driver.faults
 
 
 @pytest.fixture
@@ -145,20 +116,6 @@ def test_dlpack_goes_both_ways_on_the_callers_stream(hip):
     assert np.array_equal(result, 2 * X)
 
 
-def test_a_captured_launch_replays_with_fresh_scratch(hip):
-    function, a, b, out = stream_k(), rr.to_device(A), rr.to_device(B), rr.to_device(PRODUCT * 0)
-    held = set(hip.memory)
-    hip.capture = captured = []
-    function(a, b, out=out, stream=0x7700)
-    hip.capture = None
-    assert not out.numpy().any()
-    for factor in (1, 2):
-        hip.memory[a.view.owner.address][-A.nbytes :] = (A * factor).view(np.uint8).ravel()
-        hip.replay(captured)
-        assert np.array_equal(out, PRODUCT * factor)
-    assert set(hip.memory) == held
-
-
 def test_threads_share_a_prepared_launch(hip):
     function, x = rr.jit(axpy), rr.to_device(X)
     function(0.0, x, x)
@@ -202,6 +159,7 @@ def test_tensors_are_launched_in_place_on_pytorchs_stream(hip, full_calls, monke
     for factor in (1, 2):
         assert torch.equal(function(on_gpu(torch.tensor(A * factor)), b), torch.tensor(PRODUCT * factor))
     assert (len(full_calls), hip.launches) == (1, [(0, 0x5500)] * 2)
+    assert (hip.calls["hipMalloc"], hip.calls["hipMemsetAsync"]) == (1, 1)  # The counters; the sums are in a tensor.
     foreign = Foreign(rr.to_device(A))
     assert torch.equal(function(foreign, b), torch.tensor(PRODUCT))
     assert foreign.streams[-1] == 0x5500
@@ -228,6 +186,27 @@ def test_refusals(hip):
         with pytest.raises(error, match=message):
             call()
     assert not hip.launches
+
+
+@pytest.mark.parametrize("name", BREAKAGES)
+def test_a_broken_code_object_is_refused_and_never_reaches_a_crash(hip, name):
+    kernel = rr.jit(axpy).kernel(1.0, X, Y)
+    broken = ctypes.create_string_buffer(BREAKAGES[name](kernel.code_object))
+    if name in CRASHES:
+        with pytest.raises(Crash):
+            hip.hipModuleLoadData(0, ctypes.addressof(broken))
+    else:
+        assert hip.hipModuleLoadData(0, ctypes.addressof(broken))
+    with pytest.raises((rr.FormatError, rr.DeviceError), match=r"would crash HIP|could not load"):
+        rr.Kernel(kernel.manifest, kernel.llvm_ir, broken.raw[:-1], kernel.assembly)(1.0, X, Y, device="hip")
+
+
+def test_a_code_object_that_is_cut_short_is_refused(hip):
+    kernel = rr.jit(axpy).kernel(1.0, X, Y)
+    for length in (0, 63, 700, len(kernel.code_object) - 1):
+        with pytest.raises(rr.FormatError, match="would crash HIP"):
+            rr.Kernel(kernel.manifest, kernel.llvm_ir, kernel.code_object[:length])(1.0, X, Y, device="hip")
+    assert not hip.calls["hipModuleLoadData"]
 
 
 def test_a_missing_driver_or_package_is_named(tmp_path):
@@ -266,3 +245,21 @@ def test_tuning_ranks_by_the_drivers_times(hip, monkeypatch, tmp_path):
     assert tuning.is_measured
     assert [trial.cost for trial in tuning.trials] == pytest.approx([2e-3] * 2)
     assert json.loads(tuning.saved_to.read_text())["ranked_by"] == "measured time"
+
+
+def test_a_function_that_the_driver_lacks_is_named(hip):
+    with pytest.raises(rr.DeviceError, match=r"the driver cannot hipMemPoolTrimTo .*; install ROCm"):
+        choice.open_gpu("hip:0")._hip.hipMemPoolTrimTo(0, 0)
+
+
+def test_an_array_is_shared_through_a_numpy_that_takes_no_max_version(hip, monkeypatch):
+    class OfNumPy20(np.ndarray):
+        def __dlpack__(self, *, stream=None):
+            return np.asarray(self).__dlpack__()
+
+    raw, x = views.View.raw, rr.to_device(X)
+    monkeypatch.setattr(np, "__version__", "2.0.2")
+    monkeypatch.setattr(views.View, "raw", lambda view: raw(view).view(OfNumPy20))
+    for options in ({}, {"max_version": (1, 1)}):
+        capsule = x.__dlpack__(**options)
+        assert dlpack.contents(capsule)[0].data == x.view.address

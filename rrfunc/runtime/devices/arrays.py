@@ -97,7 +97,9 @@ class DeviceArray(OwnArray):
         if stream != -1:
             with self.driver.current():
                 self.driver.synchronize()
-        capsule = self.view.raw().__dlpack__(max_version=max_version)
+        # NumPy 2.0 makes only unversioned capsules, which the protocol allows whatever the consumer asks for.
+        options = {"max_version": max_version} if np.lib.NumpyVersion(np.__version__) >= "2.1.0" else {}
+        capsule = self.view.raw().__dlpack__(**options)
         tensor, _ = dlpack.contents(capsule)
         tensor.data, tensor.code = self.view.address, dlpack.TYPE_CODES[dtype]
         tensor.device_type, tensor.device_id = self.__dlpack_device__()

@@ -1,6 +1,6 @@
 """NVIDIA GPUs, through cuda-bindings, in the primary context that PyTorch and other libraries share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,17 @@ from rrfunc.codegen.manifest import Manifest
 from rrfunc.errors import DeviceError
 from rrfunc.ir.expressions import ZERO
 from rrfunc.runtime.devices.cuda_arguments import CudaArguments
-from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.devices.driver import (
+    CAPTURE_ACTIVE,
+    MOVE_REFERENCE,
+    NO_DESTRUCTOR_SYNC,
+    NON_BLOCKING,
+    Bindings,
+    Capture,
+    Driver,
+)
+
+_ADVICE = "update NVIDIA's driver, or install the release of cuda-bindings that matches it, such as 'cuda-bindings<13'"
 
 
 class Cuda(Driver):
@@ -17,16 +27,16 @@ class Cuda(Driver):
     def __init__(self, index: int) -> None:
         super().__init__(index)
         try:
-            from cuda.bindings import driver as cu
+            from cuda.bindings import driver
 
-            self.check("find an NVIDIA GPU", cu.cuInit(0))
+            self.check("find an NVIDIA GPU", driver.cuInit(0))
         except ImportError:
             raise DeviceError("device 'cuda' needs cuda-bindings: pip install 'rrfunc[cuda]'") from None
         except RuntimeError as error:
             raise DeviceError(f"device 'cuda' needs NVIDIA's driver, which did not load: {error}") from None
+        self._cu = cu = Bindings(driver, _ADVICE)
         if index >= (count := self.check("count the GPUs", cu.cuDeviceGetCount())):
             raise DeviceError(f"there is no {self.name}: CUDA has {count} GPUs, numbered from 0")
-        self._cu: Any = cu
         self._zeros = 0
         """The address of what stands in for an empty tensor."""
         device = self.check(f"open {self.name}", cu.cuDeviceGet(index))
@@ -58,9 +68,9 @@ class Cuda(Driver):
             "reserve shared memory", cu.cuFuncSetAttribute(functions[manifest.symbol], shared, manifest.lds_bytes)
         )
         if manifest.tensor_maps and not self._zeros:
-            self._zeros = self.allocate(16)
-            self.zero(self._zeros, 16, 0)
-            self.synchronize()
+            with self.outside_capture():
+                self.clear(zeros := self.allocate(16), 16)
+            self._zeros = zeros
         return functions
 
     def launcher(self, function: Any, manifest: Manifest, grid: list[int], pointers: int) -> Callable[[int], None]:
@@ -104,17 +114,42 @@ class Cuda(Driver):
             made.attrs, made.numAttrs = [early], 1
         return made
 
-    def allocate(self, size: int, stream: int | None = None) -> int:
-        returned = self._cu.cuMemAlloc(size) if stream is None else self._cu.cuMemAllocAsync(size, stream)
-        return int(self.check(f"allocate {size} bytes", returned))
+    def stream_identity(self, stream: int) -> Hashable:
+        """A destroyed stream may still be at work when its handle is used again, but its number never is."""
+        return int(self.check("identify the stream", self._cu.cuStreamGetId(stream)))
 
-    def free(self, address: int, stream: int | None = None) -> None:
-        self.check(
-            "free memory", self._cu.cuMemFree(address) if stream is None else self._cu.cuMemFreeAsync(address, stream)
-        )
+    def capture_of(self, stream: int) -> Capture | None:
+        if self.check("examine the stream", self._cu.cuStreamIsCapturing(stream)) != CAPTURE_ACTIVE:
+            return None
+        status, _, number, graph, *_ = self._cu.cuStreamGetCaptureInfo(stream)
+        self.check("examine the capture", (status,))
+        return Capture(int(number), int(graph))
 
-    def zero(self, address: int, size: int, stream: int) -> None:
-        self.check("clear memory", self._cu.cuMemsetD8Async(address, 0, size, stream))
+    def call_when_destroyed(self, graph: int, function: int, argument: int) -> None:
+        cu = self._cu
+        made = self.check("watch the graph", cu.cuUserObjectCreate(argument, function, 1, NO_DESTRUCTOR_SYNC))
+        self.check("watch the graph", cu.cuGraphRetainUserObject(graph, made, 1, MOVE_REFERENCE))
+
+    def exchange_capture_mode(self, mode: int) -> int:
+        returned = self._cu.cuThreadExchangeStreamCaptureMode(self._cu.CUstreamCaptureMode(mode))
+        return int(self.check("set the capture mode", returned))
+
+    def allocate(self, size: int) -> int:
+        return int(self.check(f"allocate {size} bytes", self._cu.cuMemAlloc(size)))
+
+    def free(self, address: int) -> None:
+        self.check("free memory", self._cu.cuMemFree(address))
+
+    def clear(self, address: int, size: int) -> None:
+        stream = self.check("make a stream", self._cu.cuStreamCreate(NON_BLOCKING))
+        try:
+            self.check("clear memory", self._cu.cuMemsetD8Async(address, 0, size, stream))
+            self.check("clear memory", self._cu.cuStreamSynchronize(stream))
+        finally:
+            self._cu.cuStreamDestroy(stream)
+
+    def copy(self, address: int, source: int, size: int, stream: int) -> None:
+        self.check("copy on the GPU", self._cu.cuMemcpyDtoDAsync(address, source, size, stream))
 
     def upload(self, address: int, host_address: int, size: int) -> None:
         self.check("copy to the GPU", self._cu.cuMemcpyHtoD(address, host_address, size))

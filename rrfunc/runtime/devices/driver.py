@@ -1,12 +1,43 @@
 """The little that is asked of a GPU's driver. Addresses and streams are integers; stream 0 is the default."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.errors import DeviceError
+from rrfunc.runtime.devices.workspaces import Workspaces
+
+# Both vendors give these the same values.
+CAPTURE_ACTIVE, RELAXED_CAPTURE, NON_BLOCKING, NO_DESTRUCTOR_SYNC, MOVE_REFERENCE = 1, 2, 1, 1, 1
+
+
+class Capture(NamedTuple):
+    """No other capture in the process has this `number`."""
+
+    number: int
+    graph: int
+
+
+class Bindings:
+    """A vendor's module. Its functions look for the driver's when first called, and an older driver lacks some."""
+
+    def __init__(self, module: Any, advice: str) -> None:
+        self._module, self._advice = module, advice
+
+    def __getattr__(self, name: str) -> Any:
+        def call(*arguments: Any) -> Any:
+            try:
+                return found(*arguments)
+            except RuntimeError as error:
+                raise DeviceError(f"the driver cannot {name} ({error}); {self._advice}") from None
+
+        found: Any = getattr(self._module, name, None)
+        if found is None:
+            raise DeviceError(f"the driver or its bindings lack {name}; {self._advice}")
+        setattr(self, name, found if isinstance(found, type) else call)
+        return getattr(self, name)
 
 
 class Driver(ABC):
@@ -17,6 +48,7 @@ class Driver(ABC):
 
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"{self.kind}:{index}"
+        self.workspaces = Workspaces(self)
 
     def check(self, doing: str, returned: tuple[Any, ...]) -> Any:
         """Both vendors' bindings return a status, and then any result."""
@@ -46,14 +78,42 @@ class Driver(ABC):
         """What launches on a stream. At `pointers` is an array of the addresses of the arguments' values."""
 
     @abstractmethod
-    def allocate(self, size: int, stream: int | None = None) -> int:
-        """Given a stream, this is ordered on it and may be captured. Free it in the same way."""
+    def stream_identity(self, stream: int) -> Hashable:
+        """Launches with one identity run in turn. The stream must not be capturing."""
 
     @abstractmethod
-    def free(self, address: int, stream: int | None = None) -> None: ...
+    def capture_of(self, stream: int) -> Capture | None: ...
 
     @abstractmethod
-    def zero(self, address: int, size: int, stream: int) -> None: ...
+    def call_when_destroyed(self, graph: int, function: int, argument: int) -> None:
+        """Have the driver call this C function once the graph and all that were made from it are gone, if it can."""
+
+    @abstractmethod
+    def exchange_capture_mode(self, mode: int) -> int:
+        """Set the thread's mode, and return the one that it had."""
+
+    @contextmanager
+    def outside_capture(self) -> Iterator[None]:
+        """Allows `allocate`, `free` and `clear` while a stream of any thread is capturing, which they would spoil."""
+        mode = self.exchange_capture_mode(RELAXED_CAPTURE)
+        try:
+            yield
+        finally:
+            self.exchange_capture_mode(mode)
+
+    @abstractmethod
+    def allocate(self, size: int) -> int: ...
+
+    @abstractmethod
+    def free(self, address: int) -> None:
+        """It first waits for all work on this GPU."""
+
+    @abstractmethod
+    def clear(self, address: int, size: int) -> None:
+        """It is complete on return. It has a stream of its own, since the default one is ordered with captures."""
+
+    @abstractmethod
+    def copy(self, address: int, source: int, size: int, stream: int) -> None: ...
 
     @abstractmethod
     def upload(self, address: int, host_address: int, size: int) -> None:
