@@ -8,6 +8,9 @@ from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Assumption, Parameter
 from rrfunc.numerics.dtypes import DataType
 
+CODE_OBJECT_VERSION = '!llvm.module.flags = !{!99}\n!99 = !{i32 1, !"amdhsa_code_object_version", i32 500}\n'
+"""It ends an AMD kernel's LLVM text, unless rrfunc 0.1.0 wrote that. Version 6 would need ROCm 6.3."""
+
 
 @frozen
 class KernelArgument:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from rrfunc.codegen.manifest import Manifest
+from rrfunc.codegen.manifest import CODE_OBJECT_VERSION, Manifest
+from rrfunc.errors import ArgumentError
 from rrfunc.ir.schedule import Schedule
 from rrfunc.runtime.cache import cached
 from rrfunc.targets import as_target
@@ -33,6 +34,12 @@ class Kernel:
         seconds: float = 0.0,
         from_cache: bool = False,
     ) -> None:
+        if not (isinstance(manifest, Manifest) and isinstance(llvm_ir, str)):
+            raise ArgumentError("a Kernel is made from a manifest and LLVM text; use rr.compile or rr.load")
+        if llvm_ir.startswith('target triple = "amdgcn') and CODE_OBJECT_VERSION not in llvm_ir:
+            from rrfunc.runtime.mending import Code, mended
+
+            llvm_ir, code_object, assembly = mended(manifest, Code(llvm_ir, code_object, assembly))
         self.manifest, self.llvm_ir, self.seconds, self.from_cache = manifest, llvm_ir, seconds, from_cache
         self._code_object, self._assembly = code_object, assembly
 
@@ -125,7 +132,7 @@ class Kernel:
 
 
 def load(path: str | os.PathLike[str]) -> Kernel:
-    """A kernel that `Kernel.save` wrote. Nothing is compiled. Trust the file as you would a program."""
+    """A kernel that `Kernel.save` wrote. Trust the file as you would a program."""
     from rrfunc.runtime.bundle import load_bundle
 
     return Kernel(*load_bundle(path))

@@ -12,7 +12,7 @@ from rrfunc.codegen.function import (
     start_afresh,
     wave_value,
 )
-from rrfunc.codegen.manifest import KernelArgument
+from rrfunc.codegen.manifest import CODE_OBJECT_VERSION, KernelArgument
 from rrfunc.codegen.memory import SCOPES
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import FreeAxis, Lane, ThreadTile, Wavefront, Workgroup, Workitem
@@ -20,8 +20,6 @@ from rrfunc.targets import Amd, Cdna, Target
 
 _ARGUMENTS = "ptr addrspace(4)"
 _AGPRS, _MOST_SHARED = 256, 96
-_CODE_OBJECT_VERSION = '!llvm.module.flags = !{!99}\n!99 = !{i32 1, !"amdhsa_code_object_version", i32 500}\n'
-"""Version 6 adds nothing that is used here, and ROCm loads it only from 6.3 on."""
 _UNUSED_INPUTS = (
     *("dispatch-ptr", "dispatch-id", "queue-ptr", "implicitarg-ptr", "lds-kernel-id", "flat-scratch-init"),
     *("workitem-id-y", "workitem-id-z", "workgroup-id-z", "cluster-id-z"),
@@ -44,7 +42,7 @@ def _module(target: Amd, function: Function) -> str:
         f'target triple = "amdgcn-amd-amdhsa"\n{lds}'
         f"define amdgpu_kernel void @{function.symbol}({arguments}) nounwind {' '.join(attributes)} {{\nentry:\n"
         + "\n".join(function.builder.lines)
-        + f"\n  ret void\n}}\n{SCOPES}{_CODE_OBJECT_VERSION}"
+        + f"\n  ret void\n}}\n{SCOPES}{CODE_OBJECT_VERSION}"
     )
 
 
