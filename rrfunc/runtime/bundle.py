@@ -4,12 +4,11 @@ import io
 import os
 import zipfile
 import zlib
-from pathlib import Path
 from typing import NamedTuple
 
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.errors import FormatError, LimitError
-from rrfunc.files import write_atomically
+from rrfunc.files import as_path, write_atomically
 from rrfunc.runtime.manifests import manifest_from_json, manifest_to_json
 
 MEMBER_LIMITS = {"manifest.json": 1 << 22, "kernel.ll": 1 << 26, "kernel.co": 1 << 26, "kernel.s": 1 << 26}
@@ -31,13 +30,11 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
         for name, content in zip(MEMBER_LIMITS, members, strict=True):
             _check_size(name, len(content), MEMBER_LIMITS[name])
             archive.writestr(zipfile.ZipInfo(name), content)  # With no date, one kernel is always the same bytes.
-    try:
-        write_atomically(Path(path), buffer.getvalue())
-    except (OSError, ValueError) as error:
-        raise FormatError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+    write_atomically(path, buffer.getvalue())
 
 
 def load_bundle(path: str | os.PathLike[str]) -> Bundle:
+    path = as_path(path)
     try:
         _check_size(str(path), os.path.getsize(path), FILE_LIMIT)
         with zipfile.ZipFile(path) as archive:

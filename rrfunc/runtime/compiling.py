@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rrfunc.codegen.manifest import Manifest
-from rrfunc.errors import ArgumentError, CommandError
+from rrfunc.errors import ArgumentError, CommandError, ScheduleError
 from rrfunc.frontend import Command, translate
 from rrfunc.ir.schedule import Schedule
 from rrfunc.runtime.cache import cached
@@ -38,6 +38,8 @@ def lower(
         raise CommandError(f"compile needs a Command, not a {type(command).__name__}; use rr.trace, or rr.jit")
     if pipeline is not None and not callable(pipeline):
         raise ArgumentError(f"pipeline must be a Pipeline or one pass, not a {type(pipeline).__name__}")
+    if not isinstance(schedule, Schedule | None):
+        raise ScheduleError(f"schedule must be an rr.Schedule or None, not a {type(schedule).__name__}")
     generated: list[tuple[Manifest, str]] = []
 
     def build() -> bytes:

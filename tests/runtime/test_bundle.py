@@ -108,3 +108,25 @@ def test_an_edited_manifest_raises_only_our_errors(tmp_path_factory, data):
         kernel = rr.load(path)
         assert kernel.name in str(kernel.report)
         kernel(2.0, X.copy(), Y.copy(), device="emulator")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: rr.load(None),
+        lambda: rr.load(True),
+        lambda: rr.load(SAMPLE).save(3),
+        lambda: rr.Kernel(None, None),
+        lambda: rr.Emulator("gfx950", workgroups=3),
+        lambda: rr.Emulator("gfx950", workgroups=["first"]),
+        lambda: rr.Emulator(max_work="a lot"),
+        lambda: rr.Emulator(max_work=float("nan")),
+        lambda: rr.Emulator(seed=-1),
+        lambda: rr.Emulator(checks="no"),
+        lambda: rr.load(SAMPLE)(2.0, X, Y, stream=X),
+        lambda: rr.load(SAMPLE)(2.0, X, Y, stream=int),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(call):
+    with pytest.raises(rr.ArgumentError):
+        call()

@@ -10,14 +10,18 @@ from rrfunc.errors import ArgumentError
 
 def stream_handle(stream: Any) -> int:
     """Of a stream of PyTorch, CuPy, hip-python or cuda-bindings, or of the handle itself."""
-    if hasattr(stream, "cuda_stream"):
-        return int(stream.cuda_stream)
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    stream = getattr(stream, "ptr", stream)
-    if isinstance(stream, float | bool) or not hasattr(stream, "__int__") or not 0 <= int(stream) < 1 << 64:
-        raise ArgumentError(f"stream must be a stream of PyTorch or of the driver, or its handle, not {stream!r}")
-    return int(stream)
+    try:
+        if hasattr(stream, "cuda_stream"):
+            handle = stream.cuda_stream
+        else:
+            handle = (
+                stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else getattr(stream, "ptr", stream)
+            )
+        if not isinstance(handle, float | bool) and hasattr(handle, "__int__") and 0 <= int(handle) < 1 << 64:
+            return int(handle)
+    except (TypeError, ValueError, LookupError):
+        pass
+    raise ArgumentError(f"stream must be a stream of PyTorch or of the driver, or its handle, not {stream!r}")
 
 
 def torch_stream_getter() -> Callable[[int], int]:
