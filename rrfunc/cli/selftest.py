@@ -10,6 +10,7 @@ from rrfunc.cli import Exit, Parser
 from rrfunc.errors import ArgumentError, DeviceError, Error, ScheduleError, TargetError
 
 if TYPE_CHECKING:
+    from rrfunc.gemm.client.job import Generated
     from rrfunc.gemm.client.suite import Case
 
 
@@ -30,11 +31,12 @@ def run(words: Sequence[str]) -> Exit:
     if not (chosen := [case for case in cases() if arguments.only in case.name]):
         raise ArgumentError(f"no case has {arguments.only!r} in its name")
     print(f"rrfunc {rrfunc.__version__} on {device.name} ({device.target})")
-    records = {}
+    records: dict[str, dict[str, Any]] = {}
+    kernels: dict[bytes, str] = {}
     for case in chosen:
         # The name comes first, so that it shows even if the driver takes the process down.
-        print(f"{case.name:40}", end="", flush=True)
-        record = records[case.name] = _try(case, device.name, str(device.target))
+        print(f"{case.name:44}", end="", flush=True)
+        record = records[case.name] = _try(case, device.name, str(device.target), kernels)
         print(f"{record['verdict']:9}{record['detail']}".rstrip())
         if arguments.yaml:
             write_document(arguments.yaml, records)
@@ -43,12 +45,19 @@ def run(words: Sequence[str]) -> Exit:
     return Exit.WRONG_RESULT if verdicts["WRONG"] else Exit.FAILED if verdicts["FAILED"] else Exit.SUCCESS
 
 
-def _try(case: "Case", device: str, target: str) -> dict[str, Any]:
+def _try(case: "Case", device: str, target: str, kernels: dict[bytes, str]) -> dict[str, Any]:
+    """`kernels` names the first layer that chose each code object."""
     from rrfunc.gemm.client import running
     from rrfunc.gemm.client.job import plan
+    from rrfunc.gemm.client.suite import on_smaller_problem
 
     try:
-        generated = plan(case.settings | {"arch": target, "device": device, "emulate_seconds": 5}).generate()
+        seconds = 1 if case.is_layer else 5
+        generated = plan(case.settings | {"arch": target, "device": device, "emulate_seconds": seconds}).generate()
+        if case.is_layer:
+            if (first := kernels.setdefault(generated.kernel.code_object, case.name)) != case.name:
+                return {"verdict": "repeated", "detail": f"the kernel of {first}"}
+            generated = on_smaller_problem(generated, device.startswith("emulator"))
         outcome = running.run(generated, benchmark=case.is_benchmark, profile=case.is_benchmark)
     except (ScheduleError, TargetError) as refusal:
         return {"verdict": "refused", "detail": str(refusal)}
@@ -58,4 +67,15 @@ def _try(case: "Case", device: str, target: str) -> dict[str, Any]:
     if outcome.validation and not outcome.validation.passed:
         return {"verdict": "WRONG", "detail": str(outcome.validation), **record}
     modelled = f"{outcome.profile.cycles:,.0f} modelled cycles" if outcome.profile else ""
-    return {"verdict": "correct", "detail": str(outcome.timing or modelled), **record}
+    return {
+        "verdict": "correct",
+        "detail": str(outcome.timing or modelled or _choice(generated) * case.is_layer),
+        **record,
+    }
+
+
+def _choice(generated: "Generated") -> str:
+    schedule = generated.kernel.schedule
+    sharing = ", Stream-K" if schedule.stream_k else ", split K" if (schedule.split_k or 1) > 1 else ""
+    tile, sizes = (" x ".join(map(str, each)) for each in (schedule.tile or (), generated.job.problem.sizes))
+    return f"tile {tile}{sharing}, run at {sizes}"

@@ -5,7 +5,7 @@ import yaml
 
 import rrfunc as rr
 from rrfunc.gemm.client.job import plan
-from rrfunc.gemm.client.suite import cases
+from rrfunc.gemm.client.suite import MODEL_LAYERS, cases
 from tests.cli.support import SMALL
 from tests.gemm.support import gpus
 
@@ -45,4 +45,20 @@ def test_a_device_number_without_end_is_refused(rrfunc):
 
 def test_every_selftest_case_has_its_own_name_and_a_schedule():
     assert len({case.name for case in cases()}) == len(list(cases()))
-    assert all(plan(case.settings | {"arch": "gfx950"}).solved_options().mac_k for case in cases())
+    solved = {case.name: plan(case.settings | {"arch": "gfx950"}).solved_options() for case in cases()}
+    assert all(options.mac_k for options in solved.values())
+    layers = [solved[f"{layer}, bf16"] for layer in MODEL_LAYERS]
+    assert any(each.streamK != "None" and each.mac_m * each.mac_n == 256 * 256 for each in layers)
+    assert any(each.M % 2 for each in layers)
+
+
+def test_selftest_runs_a_layers_own_kernel_on_a_smaller_problem(rrfunc):
+    name = "GPT-2, vocabulary, bf16"
+    run = rrfunc(["selftest", "--device", "emulator:gfx950", "--yaml", "layer.yaml", "--only", name])
+    assert (run.status, run.out.splitlines()[-1]) == (0, "1 correct")
+    (record,) = yaml.safe_load(Path("layer.yaml").read_text()).values()
+    (case,) = (case for case in cases() if case.name == name)
+    chosen = plan(case.settings | {"arch": "gfx950"}).solved_options()
+    assert (record["solution"]["mac_m"], record["solution"]["mac_n"]) == (chosen.mac_m, chosen.mac_n)
+    assert record["problem"]["M"] < 50257
+    assert record["problem"]["M"] % chosen.mac_m == 50257 % chosen.mac_m
