@@ -23,7 +23,7 @@ amd = pytest.importorskip("triton.backends.amd.compiler", reason="Triton is an e
 
 EVERY_TARGET = (*TARGETS, "gfx1250")
 _ORDINARY = re.compile(
-    r"s_(c?branch|cmp|bitcmp|barrier|endpgm|(set|add)_?pc|code_end|clause|delay_alu|waitcnt$|wait_(load|store|ds|km)cnt)"
+    r"s_(c?branch|cmp|bitcmp|barrier|endpgm|sendmsg|(set|add)_?pc|code_end|clause|delay_alu|waitcnt$|wait_(load|store|ds|km)cnt)"
     r"|.*_(store|write|load|atomic)|[sv]_nop"
 )
 """No workarounds: control flow, hints, waits for data and accesses. Pads are judged apart."""
@@ -41,7 +41,7 @@ def workarounds(assembly):
     for statement, op in zip(code.statements, code.ops, strict=True):
         is_self_move = op.opcode.startswith("v_mov") and not op.halves and op.items[0] == op.items[1]
         if (not op.writes and not _ORDINARY.match(op.opcode)) or (is_self_move and "dpp" not in op.opcode):
-            words = re.findall(r"depctr_\w+|hwreg\(.*\)|sendmsg\(.*\)|scope:\w+|sc[01]\b", statement.text)
+            words = re.findall(r"depctr_\w+|hwreg\(.*\)|scope:\w+|sc[01]\b", statement.text)
             kinds.setdefault(" ".join([op.opcode, *words]), set()).add(statement.line)
     return kinds
 
