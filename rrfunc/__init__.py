@@ -4,6 +4,8 @@ import time
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from rrfunc import forks  # First, since a fork must wait for any later import.
+
 if TYPE_CHECKING:
     from rrfunc import emulator, ir, testing
     from rrfunc.errors import (

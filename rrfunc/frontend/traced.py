@@ -42,6 +42,8 @@ class Recording:
 
 def as_literal(value: Any) -> ops.Literal:
     if getattr(value, "shape", None) == () and hasattr(value, "dtype"):
+        if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+            raise CommandError("the function captured a tensor whose gradient would be lost; pass it as an argument")
         return ops.Literal(value.item(), value.dtype)
     if isinstance(value, LaunchSize):
         value.refuse()
@@ -137,8 +139,9 @@ class Traced:
         return self.recording.command.types[tag]
 
     @property
-    def dtype(self) -> DataType:
-        return self.type.dtype
+    def dtype(self) -> Any:
+        """NumPy's own, so that a function that looks at it takes the same path as on arrays."""
+        return self.__getattr__("dtype") if self.type.weak else self.type.dtype.numpy
 
     @property
     def ndim(self) -> int:

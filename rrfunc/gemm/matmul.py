@@ -103,14 +103,16 @@ def _scaled_product(dtype: DataType | None, a: Traced, b: Traced, alpha: Traced)
 @declared_pure
 def _gemm(dtype: DataType | None, a: Traced, b: Traced, c: Traced, alpha: Traced, beta: Traced) -> Traced:
     product = a @ b
-    if dtype is None and c.dtype.is_float and not product.dtype.is_float:
-        raise ArgumentError(f"c holds {c.dtype}, and the product of integers is {product.dtype}; give an out_dtype")
-    widened = c.astype(promote(product.dtype, c.dtype))
+    summed, added = product.type.dtype, c.type.dtype
+    if dtype is None and added.is_float and not summed.is_float:
+        raise ArgumentError(f"c holds {added}, and the product of integers is {summed}; give an out_dtype")
+    widened = c.astype(promote(summed, added))
     return (alpha * product + beta * widened).astype(dtype or _default_type(a, b, product))
 
 
 def _default_type(a: Traced, b: Traced, product: Traced) -> DataType:
-    return a.dtype if a.dtype is b.dtype and a.dtype.is_float and a.dtype.bits >= 16 else product.dtype
+    own = a.type.dtype
+    return own if own is b.type.dtype and own.is_float and own.bits >= 16 else product.type.dtype
 
 
 def _dtype_of(array: Any, name: str) -> DataType:

@@ -1,5 +1,6 @@
 """One run of a graph, from the caller's arguments to its results."""
 
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,6 +15,7 @@ from rrfunc.interpreter.machine import Lanes, Tensors, workgroup_batches
 from rrfunc.interpreter.memory import Memory, WritableMemory
 from rrfunc.ir.graph import KernelGraph, require_graph
 from rrfunc.ir.signature import Parameter
+from rrfunc.numerics.pytorch import with_bookkeeping
 from rrfunc.numerics.views import HOST
 
 LANE_LIMIT = 1 << 26
@@ -26,6 +28,10 @@ def interpret(graph: KernelGraph, *arguments: Any, out: Any = None) -> Any:
     storage, and, once `add_barriers` has run, LDS accesses that waits and barriers do not order.
     """
     require_graph(graph, "interpret")
+    return with_bookkeeping(partial(_interpret, graph, arguments, out), arguments, out)
+
+
+def _interpret(graph: KernelGraph, arguments: tuple[Any, ...], out: Any) -> Any:
     binding = Binder(graph.parameters, graph.assumptions).bind(arguments, out)
     if binding.device != HOST:
         raise ArgumentError(f"the interpreter runs on the host, and the arrays are on {binding.device}; copy them")

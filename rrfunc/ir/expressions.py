@@ -14,10 +14,11 @@ from attrs import frozen
 
 from rrfunc.dispatch import Visitor
 from rrfunc.errors import GraphError
+from rrfunc.forks import held_across_forks
 from rrfunc.numerics.dtypes import DataType, bf16, bool_, f16, f32, f64, i64
 
 _interned: "weakref.WeakValueDictionary[tuple[Any, ...], Expr]" = weakref.WeakValueDictionary()
-_interning = threading.Lock()
+_interning = held_across_forks(threading.Lock())
 _STRUCT_CODES = {f64: "<d", f32: "<f", f16: "<e"}
 
 

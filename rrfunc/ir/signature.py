@@ -1,12 +1,13 @@
 """What a kernel takes, and what it assumes of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal as OneOf
 
 from attrs import field, frozen
 
-from rrfunc.ir.expressions import Expr
-from rrfunc.numerics.dtypes import DataType
+from rrfunc.ir.expressions import Argument, Expr
+from rrfunc.ir.traversal import expressions_in, postorder
+from rrfunc.numerics.dtypes import DataType, i64
 from rrfunc.numerics.layouts import Layout
 
 WIDEST_ACCESS = 16
@@ -16,6 +17,7 @@ SPAN_LIMIT = (1 << 31) - (1 << 16)
 """Unless a tensor is `large`, its sizes are at most SIZE_LIMIT and it spans at most this many bytes."""
 LARGE_LIMIT = 1 << 44
 """The most that a size or the magnitude of a stride can be in a `large` tensor."""
+_MOST_AXES = 32
 
 
 @frozen
@@ -84,3 +86,37 @@ class Assumption:
 
     condition: Expr
     message: str
+
+
+def signature_faults(parameters: Sequence[Parameter]) -> Iterator[str]:
+    """What the fields' types do not say, and a launch relies on."""
+    if len({each.name for each in parameters}) != len(parameters):
+        yield "two parameters have one name"
+    numbers = {each.position for each in parameters if each.role == "input" and each.by_value}
+    for each in parameters:
+        if not (_is_coherent(each) and 0 <= each.position <= len(parameters) and _is_computable(each, numbers)):
+            yield f"the fields of the parameter {each.name!r:.80} contradict each other"
+    for root in expressions_in(tuple(parameters)):
+        if root.dtype is not i64 or any(isinstance(expr, Argument) and expr.multiple < 1 for expr in postorder(root)):
+            yield "a size or stride is no index, or has a multiple under 1"
+
+
+def _is_coherent(parameter: Parameter) -> bool:
+    rank, is_read = len(parameter.sizes), parameter.role in ("input", "derived")
+    return (
+        len(parameter.strides) == rank <= _MOST_AXES
+        and (is_read or (len(parameter.shape) == rank and not parameter.by_value and not parameter.layout))
+        and not (parameter.by_value and rank)
+        and parameter.bits in (parameter.dtype.bits if is_read and rank else None, max(parameter.dtype.bits, 8))
+        and parameter.align >= 1
+        and (parameter.layout is None or parameter.k_axis in range(rank)[-2:])
+    )
+
+
+def _is_computable(parameter: Parameter, numbers: set[int]) -> bool:
+    if parameter.role != "derived":
+        return not parameter.formula
+    return bool(parameter.by_value and parameter.formula) and all(
+        all(0 <= each < place for each in step.operands) and (step.function != "argument" or step.value in numbers)
+        for place, step in enumerate(parameter.formula)
+    )

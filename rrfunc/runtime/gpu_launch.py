@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from rrfunc.binding.allocation import torch_allocator
-from rrfunc.binding.arguments import accept_scalar
+from rrfunc.binding.arguments import accept_python_number, accept_scalar
 from rrfunc.binding.binder import Binder, Binding
+from rrfunc.binding.derived import derive
 from rrfunc.binding.overlap import is_same_array
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.errors import ArgumentError
@@ -26,6 +27,7 @@ class GpuLaunch:
     """It keeps no array of the call that it was prepared from.
 
     Each run takes `values`: the address or number of each of `given`, which are the inputs in order and then `out`.
+    The numbers that are derived from those follow.
     """
 
     def __init__(
@@ -47,12 +49,16 @@ class GpuLaunch:
         self._allocate_scratch = None
         if self._scratch and self._scratch.dirty_bytes and self._uses_torch:
             self._allocate_scratch = self._allocator(Geometry(u8, 8, (self._scratch.dirty_bytes,), (1,)))
+        self._derived = binder.derived
+        self._on_host = [(slot, each) for slot, each in enumerate(inputs) if each.position in call.numbers]
         self._narrow = [
-            (slot, each.dtype) for slot, each in enumerate(inputs) if each.by_value and each.dtype not in NATIVE_CODES
+            (slot, each.dtype)
+            for slot, each in enumerate(self.given + self._derived)
+            if each.name in call.scalars and each.dtype not in NATIVE_CODES
         ]
         self._apart = _distances(self.given, call)
 
-        order = [each.name for each in self.given + missing + scratch]
+        order = [each.name for each in self.given + self._derived + missing + scratch]
         self._block = ArgumentBlock(manifest, indices.arguments(call.values), order)
         self._filling = threading.Lock()
         grid = indices.grid(call.values)
@@ -60,9 +66,9 @@ class GpuLaunch:
         self._launch = None if is_idle else driver.launcher(function, manifest, grid, self._block.pointers)
 
     def values_of(self, call: Binding) -> list[Any]:
-        return [
-            call.scalars[each.name].item() if each.by_value else call.views[each.name].address for each in self.given
-        ]
+        passed = {name: view.address for name, view in call.views.items()}
+        passed |= {name: scalar.item() for name, scalar in call.scalars.items()}
+        return [passed.get(each.name) for each in self.given + self._derived]
 
     def repeat(self, values: list[Any], out: Any, stream: int | None) -> Any:
         """Run an unchecked call with the same key, or return None if it needs the full check."""
@@ -71,6 +77,9 @@ class GpuLaunch:
             if low < distance < high and not (may_coincide and distance == 0):
                 return None
         try:
+            if self._derived:
+                numbers = {each.position: accept_python_number(values[at], each.dtype) for at, each in self._on_host}
+                values += [derive(each, numbers) for each in self._derived]
             return self.run(values, out, stream)
         except (struct.error, OverflowError, ArgumentError):  # A number is out of its type's range.
             return None

@@ -5,15 +5,11 @@ from typing import Any
 
 from rrfunc.codegen.manifest import KernelArgument, Manifest
 from rrfunc.errors import FormatError
-from rrfunc.ir.expressions import Argument
 from rrfunc.ir.forms.codec import decode, encode
-from rrfunc.ir.signature import Parameter
-from rrfunc.ir.traversal import expressions_in
-from rrfunc.numerics.dtypes import i64
+from rrfunc.ir.signature import signature_faults
 
 FORMAT, VERSION = "rrfunc kernel", 1
 ARGUMENT_BYTES_LIMIT = 1 << 15
-RANK_LIMIT = 32
 
 
 def manifest_to_data(manifest: Manifest) -> dict[str, Any]:
@@ -43,16 +39,9 @@ def manifest_from_json(text: bytes) -> Manifest:
 
 def _check(manifest: Manifest) -> None:
     """What the fields' types do not say, and a launch relies on."""
-    names = {each.name for each in manifest.parameters}
-    if len(names) != len(manifest.parameters):
-        raise FormatError("two parameters of the manifest have one name")
-    for parameter in manifest.parameters:
-        if not _is_sound(parameter, len(names)):
-            raise FormatError(f"the fields of the parameter {parameter.name!r:.80} contradict each other")
-    for expr in expressions_in(manifest.parameters):
-        if expr.dtype is not i64 or (isinstance(expr, Argument) and expr.multiple < 1):
-            raise FormatError("a size or stride of the manifest is no index, or has a multiple under 1")
-    end = 0
+    for fault in signature_faults(manifest.parameters):
+        raise FormatError(f"the manifest is damaged: {fault}")
+    names, end = {each.name for each in manifest.parameters}, 0
     for argument in manifest.arguments:
         if isinstance(argument.source, str) and argument.source not in names:
             raise FormatError(f"an argument comes from {argument.source!r:.80}, which is no parameter")
@@ -63,15 +52,3 @@ def _check(manifest: Manifest) -> None:
         1 <= len(manifest.grid) <= 3 and 1 <= manifest.workgroup_size <= 1024 and 0 <= manifest.lds_bytes < 1 << 20
     ):
         raise FormatError("the manifest's grid, workgroup size or LDS is out of range")
-
-
-def _is_sound(parameter: Parameter, count: int) -> bool:
-    rank, is_input = len(parameter.sizes), parameter.role == "input"
-    bits = (parameter.dtype.bits if is_input else None, max(parameter.dtype.bits, 8))
-    return (
-        len(parameter.strides) == rank <= RANK_LIMIT
-        and (is_input or (len(parameter.shape) == rank and not parameter.by_value and not parameter.layout))
-        and parameter.bits in bits
-        and 0 <= parameter.position <= count
-        and parameter.align >= 1
-    )

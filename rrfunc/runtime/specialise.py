@@ -32,11 +32,11 @@ def describe(value: Any) -> Described:
         return Described(Scalar(as_dtype(value.dtype)))
     for kind, dtype in _WEAK_TYPES.items():
         if isinstance(value, kind):
-            return Described(Scalar(dtype, weak=True))
+            return Described(Scalar(dtype, weak=type(value) is kind))  # To NumPy a subclass has a type of its own.
     if isinstance(value, BlockScaled):
         data, scales = value.stored_data.view(), value.stored_scales.view()
         data_spec = _spec(data.geometry, data.address % WIDEST_ACCESS, (value.axis, SCALED_DEPTH))
-        scales_spec = _spec(scales.geometry, scales.address % WIDEST_ACCESS, (value.axis, 4))
+        scales_spec = _spec(scales.geometry, scales.address % WIDEST_ACCESS, (value.axis, 4), counted=value.axis)
         return Described(ScaledTensor(data_spec, scales_spec, value.axis, value.block), data)
     if value is None or isinstance(value, str | type | DataType):
         raise ArgumentError(f"a kernel takes arrays and numbers, not {value!r}; let the function capture it instead")
@@ -57,8 +57,11 @@ def output_spec(geometry: Geometry, address: int) -> Tensor:
 
 
 @lru_cache(4096)
-def _spec(geometry: Geometry, misalignment: int, blocks: tuple[int, int] | None) -> Tensor:
-    """`blocks` is the axis of the blocks, if there are any, and the largest multiple to note along it."""
+def _spec(geometry: Geometry, misalignment: int, blocks: tuple[int, int] | None, counted: int = -1) -> Tensor:
+    """`blocks` is the axis of the blocks, if there are any, and the largest multiple to note along it.
+
+    Only a literal 1 broadcasts. Along the axis `counted`, a size of 1 is a single block of scales, which need not.
+    """
     shape, stored_shape, strides = geometry.shape, geometry.stored_shape, geometry.strides
     axes, is_empty = range(len(shape)), 0 in shape
     moving = [axis for axis in axes if stored_shape[axis] > 1 and not is_empty]
@@ -80,17 +83,20 @@ def _spec(geometry: Geometry, misalignment: int, blocks: tuple[int, int] | None)
     large = low < 0 or high > SPAN_LIMIT or max(shape, default=0) > SIZE_LIMIT
     # With its strides known, a tile of a large matrix can still be reached by 32-bit offsets.
     known = [axis for axis in moving if not strides[axis] or (large and axis >= len(shape) - 2 and strides[axis] > 0)]
+    # Rows that are not aligned still move in wide accesses, if each is known to be as long as one.
+    wide = 8 * WIDEST_ACCESS // geometry.bits
+    has_long_rows = align < WIDEST_ACCESS and contiguous is not None and all(strides[axis] >= wide for axis in stepping)
     return Tensor(
         geometry.dtype,
         len(shape),
-        # Only a literal 1 broadcasts. A single block of scales is not broadcast, but counted.
-        [1 if shape[axis] == 1 and not (blocks and axis == blocks[0]) else None for axis in axes],
+        [1 if shape[axis] == 1 and axis != counted else None for axis in axes],
         [1 if axis == contiguous else strides[axis] if axis in known else None for axis in axes],
         align,
         multiples,
         large=large,
         layout=geometry.layout,
         k_axis=geometry.k_axis,
+        min_stride=wide if has_long_rows and stepping else None,
     )
 
 

@@ -78,7 +78,8 @@ def default_schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> S
 def any_schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
     """A few fields, each from the whole of its range, whether or not they suit the graph or each other."""
     fields = draw(_any_fields())
-    if (found := products(graph)) and draw(st.booleans()):
+    found, names_instruction = products(graph), draw(st.booleans())
+    if found and names_instruction:
         fields["instruction"] = draw(st.sampled_from(instructions_for(graph.target, found[0]))).shape
     return Schedule(**fields | fixed)
 

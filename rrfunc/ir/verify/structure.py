@@ -8,6 +8,7 @@ from rrfunc.ir import operations as ops
 from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Body, Edge, Else, Sequence
 from rrfunc.ir.graph import Hypergraph, KernelGraph, walk
+from rrfunc.ir.signature import signature_faults
 from rrfunc.ir.verify.invariants import CONTROL, COORDINATES, Faults, Level, invariant
 
 _LOOPS = (ops.ForLoopOp, ops.DoWhileOp)
@@ -26,6 +27,12 @@ def one_root(graph: KernelGraph) -> Faults:
     for root in roots:
         if graph.control.edges_into(root):
             yield CONTROL, root, "an edge leads into the root"
+
+
+@invariant(Level.TAGS)
+def parameters_are_coherent(graph: KernelGraph) -> Faults:
+    root = min(graph.control.tags_of(ops.Kernel), default=0)
+    yield from ((CONTROL, root, fault) for fault in signature_faults(graph.parameters))
 
 
 @invariant(Level.TAGS)
