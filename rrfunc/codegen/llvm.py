@@ -29,6 +29,8 @@ _KEEP_ORDER = {"-enable-misched": 0, "-disable-machine-sink": 1}
 """The passes choose the order, and LLVM only takes time to undo it. Other users of llvmlite get these back."""
 _KEEP_PLACE = {"-disable-machine-licm": 1}
 """On amdgcn it would hoist half-made descriptors out of a Stream-K loop, and spill them."""
+QUICK_ALLOCATION = '"rrfunc-quick-allocation"'
+"""A kernel's attribute, for one that is sure to spill. LLVM's usual allocator would take minutes over it."""
 _MIXED_BYTES = re.compile(r"wgmma\.mma_async\S*\.(s8\.u8|u8\.s8)")
 _emitting = held_across_forks(threading.RLock())
 
@@ -90,6 +92,8 @@ def _switched(options: dict[str, int]) -> Iterator[None]:
 def _emit(llvm_ir: str, target: Target, method: str) -> Any:
     machine = _machine(target, _features(llvm_ir, target))
     options = _KEEP_ORDER if isinstance(target, Nvidia) else _KEEP_ORDER | _KEEP_PLACE
+    if QUICK_ALLOCATION in llvm_ir:
+        options = options | {"-optimize-regalloc": 0}
     if target.name == "gfx1250":
         llvm_ir, options = gfx1250.prepare_module(llvm_ir), options | gfx1250.options(llvm_ir)
     with _switched(options):

@@ -23,6 +23,7 @@ class Uses:
         self._is_tile = {tag: isinstance(node, ThreadTile) for tag, node in nodes.items() if isinstance(node, Storage)}
         self._within: dict[int | None, Use] = {}
         self.accumulators: set[int] = set()
+        self.has_lanewise_sums = False
         self.results_read: dict[int | None, list[Place]] = {}
         """By the tag of each statement that reads an accumulator and is no multiply."""
         self.reads = self._visit(graph.program).reads
@@ -39,6 +40,7 @@ class Uses:
             read += [tag for tag, _ in reads]
             if isinstance(each.operation, MatrixMultiply):
                 self.accumulators.add(each.links["DEST"])
+                self.has_lanewise_sums |= not each.operation.instruction.intrinsic
             elif results := [place for place in reads if place[0] in self.accumulators]:
                 self.results_read[each.tag] = results
             for tag, slots in writes:

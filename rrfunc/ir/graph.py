@@ -111,6 +111,10 @@ def transform(program: Program, rule: Callable[[Statement], Iterable[Statement]]
     return tuple(result)
 
 
+SPILLS = "spills"
+"""The fact that one element's values cannot all be in registers, whatever the schedule."""
+
+
 @frozen
 class KernelGraph:
     """A kernel at any stage. `facts` are what the passes so far have established."""

@@ -1,6 +1,7 @@
 """Chooses what the user's schedule leaves open, and refuses what cannot be honoured."""
 
 from collections.abc import Iterator
+from math import prod
 
 from attrs import evolve
 
@@ -9,7 +10,9 @@ from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.budget import wave_registers
 from rrfunc.passes.support.choices import Chooser
+from rrfunc.passes.support.code_size import EASY_LENGTH, ElementWork, check_length
 from rrfunc.passes.support.products import Product, products
 from rrfunc.passes.support.tensors import LOADS, STORES, views
 from rrfunc.passes.support.tiling import WIDE_BITS
@@ -58,5 +61,9 @@ def _elementwise(graph: KernelGraph) -> Schedule:
     waves = given.waves or (_ELEMENTWISE_LANES // target.wave_size, 1)
     if (lanes := waves[0] * waves[1] * target.wave_size) > 1024:
         raise ScheduleError(f"{waves} waves are {lanes} lanes, and a workgroup has at most 1024")
-    vector = 1 << (min(max(widths, default=1), 16) or 1).bit_length() - 1
+    work = ElementWork.of(graph, graph.program)
+    check_length(work.length * ((given.vector or 1) - 1), f"vector={given.vector}", "use a shorter one")
+    # Long work is bound by its arithmetic, and gains little from wide accesses.
+    most = min(16, EASY_LENGTH // max(work.length, 1), work.elements_at_once(wave_registers(target, prod(waves))))
+    vector = 1 << (min(max(widths, default=1), most) or 1).bit_length() - 1
     return Schedule(waves=waves, vector=given.vector or vector, store=given.store, problem=given.problem)

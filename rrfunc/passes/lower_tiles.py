@@ -2,27 +2,32 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from math import prod
 from operator import mul
 
 from rrfunc.dispatch import Visitor, deferred
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import MacroTileNumber
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import Expr, Minimum, ceil_divide, literal
-from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
+from rrfunc.ir.graph import KernelGraph, Program, Statement
 from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.support.budget import wave_registers
 from rrfunc.passes.support.chains import Chain
+from rrfunc.passes.support.code_size import ElementWork, noting_spills
 from rrfunc.passes.support.grid import ALONG_M, ALONG_N, BATCH, IN_MATRIX, MOST_TILES, Grid, set_coordinates
 from rrfunc.passes.support.k_loop import KLoop
 from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, is_straight, split_off_loads, split_off_scalars
 from rrfunc.passes.support.liveness import conditions_of_use
-from rrfunc.passes.support.products import Product, needs_decoding, products
+from rrfunc.passes.support.products import after_products, needs_decoding, products
 from rrfunc.passes.support.results import Results, results_for
 from rrfunc.passes.support.tensors import STORES, output_view, views
 from rrfunc.passes.support.tiling import tiling_of
 from rrfunc.targets import Instruction, Mma
+
+_LEAST_ROOM = 112
+"""Each batch frees registers for the next, so a few live values need not go in turns."""
 
 place_results = Visitor[Results]("place_results")
 """(instruction, editor, tiling, the bits of the narrowest output)"""
@@ -62,9 +67,13 @@ def lower_tiles(graph: KernelGraph) -> KernelGraph:
     body = [each for loop in loops for each in loop.statements()]
     scalars, rest = split_off_scalars(graph)
     accumulators = {p.statement.links["DEST"]: loop.accumulator for p, loop in zip(found, loops, strict=True)}
-    body += _epilogue(editor, _after_products(rest, found), results, accumulators, numbers)
+    epilogue = after_products(rest, found)
+    room = wave_registers(graph.target, prod(tiling.waves)) - tiling.result_slots * len(found)
+    at_once = ElementWork.of(graph, epilogue).elements_at_once(max(room, _LEAST_ROOM))
+    body += _epilogue(editor, epilogue, results, accumulators, numbers, at_once)
     drop_tensor_level(editor)
-    return grid.finish([*(each for loop in loops for each in loop.prelude), *scalars], set_coordinates(values, body))
+    prelude = [*(each for loop in loops for each in loop.prelude), *scalars]
+    return noting_spills(grid.finish(prelude, set_coordinates(values, body)), at_once)
 
 
 def _tile_numbers(editor: Editor, flat: int, counts: Sequence[Expr]) -> tuple[list[int], list[tuple[int, Expr]]]:
@@ -86,25 +95,13 @@ def _tile_numbers(editor: Editor, flat: int, counts: Sequence[Expr]) -> tuple[li
     return numbers, [*values, (numbers[-2], place // columns), (numbers[-1], place % columns)]
 
 
-def _after_products(program: Program, found: Sequence[Product]) -> Program:
-    """The program without its products, and without what only they use."""
-    feeding = {
-        each.tag
-        for product in found
-        for operand in product.operands
-        for each in (*operand.steps, *(view.statement for view in (operand.data, operand.scales) if view))
-    }
-    contractions = {product.statement.tag for product in found}
-    kept, needed = [], set()
-    for each in reversed(program):
-        if each.tag not in contractions and (each.tag not in feeding or effects(each).writes[0][0] in needed):
-            kept.append(each)
-            needed |= {tag for inner in walk([each]) for tag, _ in effects(inner).reads}
-    return tuple(reversed(kept))
-
-
 def _epilogue(
-    editor: Editor, program: Program, results: Results, accumulators: dict[int, int], numbers: Sequence[int]
+    editor: Editor,
+    program: Program,
+    results: Results,
+    accumulators: dict[int, int],
+    numbers: Sequence[int],
+    at_once: int,
 ) -> list[Statement]:
     """The element-wise work in batches that fit the registers, each batch's loads being issued a batch early."""
     slots = results.tiling.result_slots
@@ -120,12 +117,12 @@ def _epilogue(
         loads, rest = split_off_loads(program)
         size = results.batch_slots(min(32, slots // 2) // max(len(loads), 1))
     else:
-        loads, rest, size = (), program, slots
+        loads, rest, size, at_once = (), program, slots, slots
     batches = results.batches(size)
     body = list(lowering.lower(loads, batches[0]))
     for batch, following in zip(batches, [*batches[1:], None], strict=True):
         body += lowering.lower(loads, following) if following else ()
         for tag, accumulator in accumulators.items():
             body += results.move(accumulator, lowering.tiles[tag], batch)
-        body += lowering.lower(rest, batch)
+        body += lowering.lower_in_turns(rest, batch, at_once)
     return body

@@ -12,10 +12,12 @@ from rrfunc.codegen.function import (
     start_afresh,
     wave_value,
 )
+from rrfunc.codegen.llvm import QUICK_ALLOCATION
 from rrfunc.codegen.manifest import CODE_OBJECT_VERSION, KernelArgument
 from rrfunc.codegen.memory import SCOPES
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import FreeAxis, Lane, ThreadTile, Wavefront, Workgroup, Workitem
+from rrfunc.ir.graph import SPILLS
 from rrfunc.targets import Amd, Cdna, Target
 
 _ARGUMENTS = "ptr addrspace(4)"
@@ -34,6 +36,8 @@ def _module(target: Amd, function: Function) -> str:
     attributes.append(f'"amdgpu-flat-work-group-size"="{graph.workgroup_size},{graph.workgroup_size}"')
     if isinstance(target, Cdna):
         attributes.append(f'"amdgpu-agpr-alloc"="{_AGPRS * bool(_tiles_in_agprs(function))}"')
+    if SPILLS in graph.facts:
+        attributes.append(QUICK_ALLOCATION)
     arguments = ", ".join(str(value) for _, value in function.arguments.values())
     lds = f"@lds = internal addrspace(3) global [{function.lds_bytes} x i8] poison, align 16\n" * bool(
         function.lds_bytes
@@ -48,6 +52,8 @@ def _module(target: Amd, function: Function) -> str:
 
 def _tiles_in_agprs(function: Function) -> set[int]:
     """The accumulators, if they are too many to share the 256 ordinary registers and a wave has more."""
+    if function.uses.has_lanewise_sums:  # Only matrix instructions can compute in AGPRs.
+        return set()
     tiles = {tag: function.graph.coordinates.node(tag, ThreadTile) for tag in function.uses.accumulators}
     results = sum(tile.slots * tile.dtype.bits // 32 for tile in tiles.values() if tile.dtype.bits >= 32)
     return set(tiles) if results > _MOST_SHARED and function.graph.workgroup_size <= 256 else set()

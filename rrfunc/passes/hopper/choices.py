@@ -19,7 +19,8 @@ from rrfunc.passes.hopper.fragments import WAVE_ROWS, first_side
 from rrfunc.passes.hopper.routes import BULK, COPIED, is_decoded, route_of
 from rrfunc.passes.hopper.stores import STAGED_COLUMNS, STAGING_BYTES, stores_in_bulk
 from rrfunc.passes.support.choices import MOST_MULTIPLIES
-from rrfunc.passes.support.products import Operand, Product, instruction_for, instructions_for
+from rrfunc.passes.support.code_size import LEAST_SLOTS, ElementWork, check_length, length_penalty
+from rrfunc.passes.support.products import Operand, Product, after_products, instruction_for, instructions_for
 from rrfunc.passes.support.tensors import STORES, output_view, views
 from rrfunc.passes.support.workload import Workload
 from rrfunc.targets import Instruction, Mma, Nvidia
@@ -86,6 +87,7 @@ class _Chooser:
         given = graph.schedule
         self._workload = Workload.of(graph, found[0], given)
         self._outputs = views(graph, STORES)
+        self._epilogue = ElementWork.of(graph, after_products(graph.program, found)).length
         self._in_bulk = [stores_in_bulk(self._outputs, second) for second in (0, 1)]
         self.refusal = ScheduleError(f"no instruction of {graph.target} divides the tile {given.tile} among its waves")
         for name, value in _SETTLED.items():
@@ -232,6 +234,8 @@ class _Chooser:
         target, given, tile = self._target, self._given, shape.tile
         self._check_registers(shape)
         work, stage_bytes, paths = self._trip(shape)
+        slots = tile[0] * tile[1] // (prod(shape.waves) * target.wave_size)
+        check_length(self._epilogue * (slots - LEAST_SLOTS), f"the tile {tile} on {shape.waves} waves", "shrink it")
         counts = self._workload.tile_counts(tile)
         tiles = counts[0] * counts[1] * self._workload.batch
         may_split = given.problem and not (given.tile or given.stream_k or given.workgroups or given.store)
@@ -257,6 +261,7 @@ class _Chooser:
                 cycles = launch_cycles(target, *self._workload, work, tile, stages, cluster, parts, results)
                 cycles *= 1.5 if "GlobalToVGPR" in paths.values() else 1
                 cycles *= 1.03 if prod(shape.waves) < 8 and tile[0] * tile[1] > 128 * 128 else 1
+                cycles *= length_penalty(self._epilogue * slots)
                 fields = {"instruction": shape.instructions[0].shape, "tile": tile, "waves": shape.waves, "unroll": 1}
                 fields |= {"stages": stages, "store": store, "cluster": cluster, "split_k": parts, **paths}
                 axis = cluster.index(2) if 2 in cluster else int(tile[0] > tile[1])

@@ -11,9 +11,10 @@ from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import LONGEST_SIDE, Schedule
 from rrfunc.passes.support.budget import wave_registers
+from rrfunc.passes.support.code_size import EASY_LENGTH, LEAST_SLOTS, ElementWork, check_length, length_penalty
 from rrfunc.passes.support.costs import Source, Trip, launch_cycles, sources, trip_of
 from rrfunc.passes.support.movement import Movement, Tile
-from rrfunc.passes.support.products import Product, instruction_for, instructions_for
+from rrfunc.passes.support.products import Product, after_products, instruction_for, instructions_for
 from rrfunc.passes.support.scale_tiles import trips_spanned
 from rrfunc.passes.support.tensors import output_view
 from rrfunc.passes.support.workload import Workload
@@ -22,6 +23,8 @@ from rrfunc.targets import Instruction
 MOST_INSTRUCTIONS = 16384
 """In one wave's K loop, all of which are written out."""
 MOST_MULTIPLIES = MOST_INSTRUCTIONS // 4
+_MOST_SPILLING = 3_000_000
+"""The K loop's length times the registers that it lacks, to which the time to allocate them is proportional."""
 _SIDES = (16, 32, 64, 96, 128, 192, 256)
 
 
@@ -31,6 +34,7 @@ class Choice(NamedTuple):
     waves: tuple[int, int]
     stages: int
     workers: int | None
+    length: int
 
 
 class Chooser:
@@ -41,6 +45,7 @@ class Chooser:
         rows, depth = self._workload.problem[:2], self._workload.problem[2]
         operands = sum(rows[each.side] * depth * each.view.user.bits // each.block for each in self._sources[0])
         self._bytes = self._workload.batch * (operands + prod(rows) * output_view(graph).user.bits) // 8
+        self._epilogue = ElementWork.of(graph, after_products(graph.program, found)).length
         self._instructions = self._choose_instructions()
         paired = [(source, each) for own, each in zip(self._sources, self._instructions, strict=True) for source in own]
         self._movement = Movement(graph.target, given, paired)
@@ -73,7 +78,8 @@ class Chooser:
                     found += self._choices_for(tile)
                 except ScheduleError as refusal:
                     self.refusal = self.refusal or refusal
-            if found and (self._given.tile or max(unit) <= _SIDES[-1]):
+            is_easy = any(choice.length <= EASY_LENGTH for choice in found)
+            if found and (self._given.tile or (max(unit) <= _SIDES[-1] and is_easy)):
                 break
         return sorted(found, key=lambda choice: choice.cycles)
 
@@ -152,7 +158,8 @@ class Chooser:
                 f"{MOST_INSTRUCTIONS}; shrink the tile or unroll less"
             )
         crowding = max(trip.results + others - (most // 2 if others or most > 256 else most * 5 // 8), 0)
-        return trip._replace(registers=trip.registers + others, shortfall=trip.shortfall + crowding)
+        length = sum(each.length for each in trips)
+        return trip._replace(registers=trip.registers + others, shortfall=trip.shortfall + crowding, length=length)
 
     def _choices_for(self, tile: Tile) -> Iterator[Choice]:
         target, given, waves = self._target, self._given, self._waves(tile)
@@ -172,6 +179,14 @@ class Chooser:
         tiles, count = m * n * self._workload.batch, waves[0] * waves[1]
         shared = given.workgroups or min(target.compute_units, max(tiles * k // 2, 1) if given.problem else 1 << 15)
         may_share = given.tile is None and given.problem and len(self._products) == 1 and tiles * k < 1 << 24
+        slots = tile[0] * tile[1] // (count * target.wave_size)
+        loop, what = trip.length * (given.unroll or min(depths)), f"the tile {tile} on {waves} waves"
+        check_length(loop + self._epilogue * max(slots - LEAST_SLOTS, 0), what, "shrink the tile or unroll less")
+        if loop * trip.shortfall > _MOST_SPILLING:
+            raise ScheduleError(
+                f"{what} would spill about {trip.shortfall} registers in a long K loop, which takes LLVM minutes; "
+                "shrink the tile or unroll less"
+            )
         for stages in depths:
             if stages * trip.lds_bytes <= target.lds_bytes:
                 for workers in [shared] if given.stream_k else [None, shared] if may_share else [None]:
@@ -181,7 +196,8 @@ class Chooser:
                     # Where the estimate is close, prefer what compiles faster and needs no workspace.
                     cycles *= 1 + 0.01 * (stages + bool(workers))
                     cycles *= 2 + trip.shortfall / 4 if trip.shortfall else 1
-                    yield Choice(cycles, tile, waves, stages, workers)
+                    length = trip.length * (given.unroll or stages) + self._epilogue * slots
+                    yield Choice(cycles * length_penalty(length), tile, waves, stages, workers, length)
 
     def schedule(self, choice: Choice) -> Schedule:
         given, prefetch = self._given, self._given.prefetch is not False

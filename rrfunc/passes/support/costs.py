@@ -77,6 +77,8 @@ class Trip(NamedTuple):
     registers: int
     """With enough of them to run well."""
     instructions: int
+    length: int
+    """As `code_size` counts it."""
     shortfall: int
     """The registers that it would have to spill."""
     fetch_cycles: float
@@ -131,8 +133,14 @@ def trip_of(
     for operand in decoded:
         others += 3 * rows[operand.side] * tile[2] // lanes
         held += 16 + min(rows) * instruction.k * instruction.a.bits // (32 * lanes)
+    length, available = 3 * (multiplies + others), operand_registers(target, count, results)
     if not instruction.intrinsic:
         held += 96  # What each lane fetches from the others.
+        # Plain arithmetic cannot reach the second half of a register file.
+        available = min(available, operand_registers(target, count, 0) - results)
+        sums = instruction.accumulator
+        length += rows[0] * rows[1] * tile[2] // lanes * (1 if sums.is_float else sums.bits // 16)
+        length += 2 * (rows[0] * instruction.result_slots + rows[1]) * tile[2] // instruction.m * sums.bits // 32
     sharing = -(-count // 4)
     fetching, lds_rate = max(16 * loads, fetched / BYTES_PER_CYCLE), 4 * target.lds_banks
     issuing = sharing * max(multiplies * instruction.cycles, 4 * (multiplies + others))
@@ -140,14 +148,13 @@ def trip_of(
         1 if issuing < 3000 else 0.2
     )
     in_use = min(fragments) * instruction.k // tile[2]
-    shortfall = max(held + min(sum(fragments), 2 * in_use + 32) - operand_registers(target, count, results), 0)
+    shortfall = max(held + min(sum(fragments), 2 * in_use + 32) - available, 0)
     # Amid much other arithmetic, LLVM cannot keep a full file of accumulators in place.
     shortfall += max(results - 160, 0) * bool(decoded)
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
     is_direct = all(path == "BufferToLDS" for source, path, _ in tensors if not source.is_scale)
-    return Trip(
-        cycles, lds_bytes, results, least, wanted, multiplies + others, shortfall, fetching, read / lds_rate, is_direct
-    )
+    issued, reading = multiplies + others, read / lds_rate
+    return Trip(cycles, lds_bytes, results, least, wanted, issued, length, shortfall, fetching, reading, is_direct)
 
 
 def residents(target: Target, trip: Trip, waves: int, stages: int) -> int:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from math import gcd
 from typing import TypeAlias
 
 from rrfunc.errors import GraphError
@@ -99,6 +101,20 @@ class LaneLowering:
             return [each]
 
         return transform(tuple(program), lowered)
+
+    def lower_in_turns(self, program: Program, slots: range, at_once: int) -> Program:
+        """As `lower` for a straight program, but only its stores cover more than `at_once` slots."""
+        if at_once >= len(slots):
+            return self.lower(program, slots)
+        last_writes = {tag: place for place, each in enumerate(program) for tag, _ in effects(each).writes}
+        can_wait = [
+            isinstance(each.operation, STORES) and last_writes.get(each.links["TILE"], 0) <= place
+            for place, each in enumerate(program)
+        ]
+        early = [each for each, waits in zip(program, can_wait, strict=True) if not waits]
+        size = gcd(len(slots), 1 << max(at_once.bit_length() - 1, 0))
+        turns = [self.lower(early, slots[first : first + size]) for first in range(0, len(slots), size)]
+        return (*(each for turn in turns for each in turn), *self.lower(compress(program, can_wait), slots))
 
     def _is_scalar(self, tag: int) -> bool:
         return isinstance(self._editor.graph.coordinates.nodes[tag], VGPR)

@@ -176,3 +176,20 @@ def instruction_for(target: Target, product: Product, shape: tuple[int, int, int
 def needs_decoding(operand: Operand, instruction: Instruction, first: bool) -> bool:
     unscalable = operand.scale_type is not None and not instruction.scales_per_lane
     return unscalable or operand.dtype is not (instruction.a if first else instruction.b)
+
+
+def after_products(program: Program, found: Sequence[Product]) -> Program:
+    """The program without its products, and without what only they use."""
+    feeding = {
+        each.tag
+        for product in found
+        for operand in product.operands
+        for each in (*operand.steps, *(view.statement for view in (operand.data, operand.scales) if view))
+    }
+    contractions = {product.statement.tag for product in found}
+    kept, needed = [], set()
+    for each in reversed(program):
+        if each.tag not in contractions and (each.tag not in feeding or effects(each).writes[0][0] in needed):
+            kept.append(each)
+            needed |= {tag for inner in walk([each]) for tag, _ in effects(inner).reads}
+    return tuple(reversed(kept))
