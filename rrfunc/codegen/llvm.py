@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from rrfunc.codegen import gfx1250
+from rrfunc.codegen import far_jumps, gfx1250
 from rrfunc.codegen.linker import link
 from rrfunc.errors import GraphError
 from rrfunc.forks import held_across_forks
@@ -91,13 +91,20 @@ def _switched(options: dict[str, int]) -> Iterator[None]:
 
 def _emit(llvm_ir: str, target: Target, method: str) -> Any:
     machine = _machine(target, _features(llvm_ir, target))
-    options = _KEEP_ORDER if isinstance(target, Nvidia) else _KEEP_ORDER | _KEEP_PLACE
-    if QUICK_ALLOCATION in llvm_ir:
-        options = options | {"-optimize-regalloc": 0}
+
+    def emitted(text: str, options: dict[str, int]) -> Any:
+        with _switched(options):
+            return getattr(machine, method)(_parsed(text, machine))
+
+    if isinstance(target, Nvidia):
+        return emitted(llvm_ir, _KEEP_ORDER)
+    options = _KEEP_ORDER | _KEEP_PLACE | ({"-optimize-regalloc": 0} if QUICK_ALLOCATION in llvm_ir else {})
     if target.name == "gfx1250":
-        llvm_ir, options = gfx1250.prepare_module(llvm_ir), options | gfx1250.options(llvm_ir)
-    with _switched(options):
-        return getattr(machine, method)(_parsed(llvm_ir, machine))
+        far_jumps.refuse_added_pc(code := emitted(gfx1250.prepare_module(llvm_ir), options | gfx1250.options(llvm_ir)))
+        return code
+    if llvm_ir.count("\n") < far_jumps.LIKELY_LINES and not far_jumps.has_far_jump(code := emitted(llvm_ir, options)):
+        return code
+    return emitted(llvm_ir, options | far_jumps.NO_CONDITION_ACROSS_BRANCHES)
 
 
 def relocatable(llvm_ir: str, target: Target | str) -> bytes:

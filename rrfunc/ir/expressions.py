@@ -98,7 +98,7 @@ class Literal(Expr):
     @property
     def value(self) -> Any:
         if self.dtype.is_float:
-            raw = self.bits.to_bytes(-(-self.dtype.bits // 8), "little")
+            raw = (self.bits % (1 << self.dtype.bits)).to_bytes(-(-self.dtype.bits // 8), "little")
             if self.dtype in _STRUCT_CODES:
                 return struct.unpack(_STRUCT_CODES[self.dtype], raw)[0]
             if self.dtype is bf16:

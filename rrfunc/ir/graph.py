@@ -142,7 +142,10 @@ class KernelGraph:
         """The kernel's body. Operations that no `Sequence` orders come in the order of their tags."""
         mapper, program = self.control.memo.get("program", (None, ()))
         if mapper is not self.mapper:
-            program = self._block(self.root, Body)
+            try:
+                program = self._block(self.root, Body)
+            except RecursionError:
+                raise GraphError("an operation is inside its own body") from None
             self.control.memo["program"] = self.mapper, program
         return program  # type: ignore[no-any-return]
 

@@ -19,6 +19,7 @@ from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.traversal import leaves
 from rrfunc.numerics.block_scaled import BlockScaled
+from rrfunc.numerics.dtypes import bool_
 from rrfunc.numerics.views import Shape
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which
@@ -95,7 +96,7 @@ def _spec_text(spec: Tensor | Scalar | ScaledTensor) -> str:
     given = attrs.asdict(spec, recurse=False, filter=lambda field, value: value != getattr(plain, field.name))
     rank = [] if isinstance(spec, Scalar) else [str(spec.rank)]
     fields = [
-        f"rr.{spec.dtype}",
+        f"rr.{spec.dtype}{'_' * (spec.dtype is bool_)}",
         *rank,
         *(f"{name}={LAYOUT_CODE.get(value, repr(value))}" for name, value in given.items()),
     ]
@@ -137,6 +138,7 @@ def families(*, exact_sums: bool) -> list[st.SearchStrategy[Case]]:
         cases(elementwise(exact_sums=exact_sums)),
         cases(products(scaled, tidy=True, exact_sums=exact_sums), ["gfx950"]),
         cases(products(halves, tidy=True, exact_sums=exact_sums), ["sm_90a"]),
+        cases(products(halves, exact_sums=exact_sums), ["gfx942", "gfx1201"], load_b="BufferToVGPR"),
     ]
 
 

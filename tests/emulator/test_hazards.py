@@ -190,7 +190,9 @@ def test_state_is_carried_round_loops_and_through_far_jumps():
 
     assert found(read_later.format(""), "gfx1201") == ()
     assert "depctr_sa_sdst" in str(*found(read_later.format("s_cbranch_scc1 again"), "gfx1201"))
-    assert "it means v1, and the hardware takes v257" in str(*found(jump, "gfx1250"))
+    broken, wrong_bank = found(jump, "gfx1250")
+    assert "does not work on gfx1250" in str(broken)
+    assert "it means v1, and the hardware takes v257" in str(wrong_bank)
 
 
 def test_a_launch_is_refused_before_it_writes_anything():

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import rrfunc as rr
 from rrfunc import ir
+from rrfunc.ir.signature import Step
 from rrfunc.ir.verify import INVARIANTS
 from tests.laws.budget import examples
 
@@ -64,6 +65,10 @@ def unordered(graph):
     return edited(graph, "control", edges=into), store
 
 
+def with_parameter(graph, **changes):
+    return evolve(graph, parameters=(evolve(graph.parameters[0], **changes), *graph.parameters[1:]))
+
+
 def with_small_digit(graph):
     edges = sorted(graph.coordinates.edges.items())
     tag, edge = next(
@@ -86,6 +91,12 @@ DAMAGE = [
     ("no_dangling_edge", *with_edge(T, ir.Split, lambda edge: evolve(edge, sources=(999,)))),
     ("no_dangling_connection", *with_link(T, ir.Assign, "DEST", 999)),
     ("no_dangling_connection", evolve(T, mapper=T.mapper.set(999, LOAD.links)), 999),
+    ("parameters_are_coherent", with_parameter(T, strides=()), T.root),
+    ("parameters_are_coherent", with_parameter(T, bits=3), T.root),
+    ("parameters_are_coherent", with_parameter(T, formula=(Step("argument"),)), T.root),
+    ("parameters_are_coherent", evolve(T, parameters=T.parameters * 2), T.root),
+    ("expressions_are_typed", *with_operation(T, ir.Assign, expression=ir.Literal(rr.f32, -1))),
+    ("no_cycle", with_control_edge(T, ir.Body((STORE.tag,), (STORE.tag,))), STORE.tag),
     ("no_cycle", with_control_edge(T, ir.Sequence((STORE.tag,), (STORE.tag,))), STORE.tag),
     ("one_place_each", edited(T, "control", nodes={NEW: ir.Barrier()}), NEW),
     ("one_place_each", with_control_edge(T, ir.Body((LOAD.tag,), (STORE.tag,))), STORE.tag),

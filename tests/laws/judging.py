@@ -67,6 +67,8 @@ def kinds(targets=None):
         "tidy products": (cases(products(tidy=True, approximate=False), targets), judge),
         "default schedules": (cases(multiplied, targets, testing.default_schedules), judge),
         "element-wise": (cases(chains, targets), judge),
+        "any schedules": (cases(multiplied, targets, testing.any_schedules), judge),
+        "crowded": (cases(testing.crowded(chains | multiplied), targets, testing.default_schedules), judge),
         "idioms": (testing.idioms(), judge_idiom),
     }
 

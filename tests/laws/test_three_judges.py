@@ -1,35 +1,31 @@
 """NumPy on the function, the interpreter after every pass, and the emulator on the machine code all agree."""
 
-from functools import partial
-
 import pytest
 
 import rrfunc as rr
-from rrfunc.testing import assert_same_bits, cases, elementwise, find_guilty_pass, products, search
+from rrfunc.testing import find_guilty_pass, search
 from tests.laws.budget import examples, seed
+from tests.laws.judging import judge, kinds
 
-NOT_EMULATED = {"gfx1250", "sm_90a"}
 
-
-def judge(case):
-    expected = case.expected
-    assert_same_bits(rr.interpret(case.graph, *case.inputs), expected)
-    try:
-        kernel = rr.compile(case.command, case.target, schedule=case.schedule)
-    except rr.ScheduleError:
-        return False
-    verdict = find_guilty_pass(rr.default_pipeline(), case.graph, *case.inputs)
-    assert verdict is None, str(verdict)
-    if case.target not in NOT_EMULATED:
-        assert_same_bits(kernel(*case.inputs, device=f"emulator:{case.target}"), expected)
-    return True
+def judge_every_pass(case):
+    if is_compiled := judge(case):
+        verdict = find_guilty_pass(rr.default_pipeline(), case.graph, *case.inputs)
+        assert verdict is None, str(verdict)
+    return is_compiled
 
 
 @pytest.mark.parametrize(
-    ("kind", "wanted"),
-    [(elementwise, examples(30)), (products, examples(20)), (partial(products, tidy=True), examples(8))],
+    ("kind", "check", "wanted"),
+    [
+        ("element-wise", judge_every_pass, examples(30)),
+        ("products", judge_every_pass, examples(20)),
+        ("tidy products", judge_every_pass, examples(8)),
+        ("default schedules", judge, examples(12)),
+        ("crowded", judge, examples(4)),
+    ],
 )
-def test_the_three_judges_agree(kind, wanted):
-    assert (
-        search([cases(kind(approximate=False))], judge, examples=wanted, tries=2 * wanted + 20, seed=seed()) == wanted
-    )
+def test_the_three_judges_agree(kind, check, wanted):
+    strategy, _ = kinds()[kind]
+
+    assert search([strategy], check, examples=wanted, tries=2 * wanted + 20, seed=seed()) == wanted

@@ -87,6 +87,27 @@ def test_a_repeated_call_follows_a_changed_closure(hip):
         assert np.array_equal(opaque(x), X + factor)
 
 
+def test_a_repeated_call_computes_with_python_numbers_as_python_does(hip, full_calls):
+    def function(x, n, m):
+        return x + (n - m), x.astype(np.float32) * (n * n), x < n
+
+    small = integers((8, 8), np.int8)
+    jitted, x = rr.jit(function), rr.to_device(small)
+    for numbers in ((3, 1), (1 << 40, (1 << 40) + 5), (-300, -290)):
+        assert all(map(np.array_equal, jitted(x, *numbers), function(small, *numbers)))
+    assert len(full_calls) == 1
+    with pytest.raises(rr.ArgumentError, match="i8"):
+        jitted(x, 128, 0)
+
+
+def test_a_captured_number_that_keeps_changing_loads_only_a_few_kernels(hip):
+    factor = 0.0
+    scaled, x = rr.jit(lambda x: x * factor), rr.to_device(X)
+    for factor in np.arange(40.0).tolist():
+        assert np.array_equal(scaled(x), X * factor)
+    assert len(hip.modules) <= 4
+
+
 def test_narrow_scalars_and_several_outputs(hip):
     values = X.astype(rr.bf16.numpy)
     function, x, second = rr.jit(lambda x, a: (x * a, x > a)), rr.to_device(values), rr.to_device(X > 9)

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from rrfunc.emulator.listing import Listing, parse
-from rrfunc.emulator.wait_states import cdna, gfx12, mfma
+from rrfunc.emulator.wait_states import cdna, far_jumps, gfx12, mfma
 from rrfunc.emulator.wait_states.code import Code
 from rrfunc.emulator.wait_states.rules import Check, Hazard
 from rrfunc.errors import EmulatorError
@@ -14,7 +14,7 @@ CHECKS: dict[str, tuple[Check, ...]] = {
     "gfx942": (*cdna.GFX942, *mfma.rules("gfx942")),
     "gfx950": (*cdna.GFX950, *mfma.rules("gfx950")),
     "gfx1201": gfx12.GFX1201,
-    "gfx1250": gfx12.GFX1250,
+    "gfx1250": (*gfx12.GFX1250, far_jumps.broken_jumps),
 }
 
 
@@ -34,5 +34,7 @@ def _hazards_of(listing: Listing) -> tuple[Hazard, ...]:
     if listing.architecture not in CHECKS:
         raise EmulatorError(f"the emulator knows the hazards of {', '.join(CHECKS)}, not of {listing.architecture}")
     code = Code(listing)
-    found = sorted(hazard for check in CHECKS[listing.architecture] for hazard in check(code))
+    found = sorted(
+        hazard for check in (*CHECKS[listing.architecture], far_jumps.LOST_CONDITION) for hazard in check(code)
+    )
     return tuple({(hazard.line, hazard.rule): hazard for hazard in found}.values())

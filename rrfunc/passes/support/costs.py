@@ -135,7 +135,8 @@ def trip_of(
         held += 16 + min(rows) * instruction.k * instruction.a.bits // (32 * lanes)
     length, available = 3 * (multiplies + others), operand_registers(target, count, results)
     if not instruction.intrinsic:
-        held += 96  # What each lane fetches from the others.
+        # What each lane fetches from the others. Products of 64-bit integers take room for their parts.
+        held += 160 if instruction.accumulator.is_integer and instruction.accumulator.bits == 64 else 96
         # Plain arithmetic cannot reach the second half of a register file.
         available = min(available, operand_registers(target, count, 0) - results)
         sums = instruction.accumulator
