@@ -25,6 +25,7 @@ from benchmarks.gemms import twin_of
 from benchmarks.model_shapes import built
 from benchmarks.peers import triton_amd
 from rrfunc import emulator
+from rrfunc.gemm.client.suite import MODEL_LAYERS
 from rrfunc.targets import as_target
 
 LOOPS = {
@@ -141,13 +142,13 @@ def compiler(figures):
 
 def shapes(_):
     def row(label):
-        shape = model_shapes.SHAPES[label]
+        shape = MODEL_LAYERS[label]
         found = [model_shapes.compare(*family, shape) for family in model_shapes.FAMILIES]
         ratios.append([theirs / cycles for _, cycles, theirs in found])
         return [label, " x ".join(map(str, shape)), *(f"{each:.2f}" for each in ratios[-1])]
 
     def rows():
-        yield from map(row, model_shapes.SHAPES)
+        yield from map(row, MODEL_LAYERS)
         yield ["Geometric mean", "", *(f"{geometric_mean(each):.2f}" for each in zip(*ratios, strict=True))]
 
     ratios = []

@@ -6,6 +6,8 @@ Each layer goes through `rr.jit` with contiguous arrays, as a model would pass t
 """
 
 import argparse
+import os
+import time
 from itertools import product
 
 import numpy as np
@@ -51,23 +53,27 @@ def main() -> None:
     parser.add_argument("--types", nargs="+", choices=TYPES, default=list(TYPES))
     parser.add_argument("--tokens", nargs="+", type=int, help="in place of each layer's own")
     options = parser.parse_args()
-    count = spilling = 0
+    os.environ["RRFUNC_CACHE_BYTES"] = "0"
+    count, spilling, slowest = 0, 0, (0.0, "")
     for target, kind, (epilogue, layer) in product(options.targets, options.types, LAYERS.items()):
         jitted = rr.jit(layer, device=f"emulator:{target}")
         for name, (own, n, k) in MODEL_LAYERS.items():
             for m in options.tokens or [own]:
                 others = np.empty(n, np.float32), np.empty((m, n), rr.bf16.numpy)
+                start = time.process_time()
                 kernel = jitted.kernel(*operands(TYPES[kind], (m, n), k), *others)
                 vectors, scalars = kernel.report.resources.vgpr_spills, kernel.report.resources.sgpr_spills
+                label = f"{target}, {kind}, {epilogue}, {name} ({m} x {n} x {k})"
+                slowest = max(slowest, (time.process_time() - start, label))
                 count, spilling = count + 1, spilling + bool(vectors or scalars)
                 if vectors or scalars:
                     schedule = kernel.schedule
                     print(
-                        f"{target}, {kind}, {epilogue}, {name} ({m} x {n} x {k}): {vectors} vector and {scalars} scalar"
-                        f" registers, with {schedule.tile} on {schedule.waves}, stream_k={schedule.stream_k}",
+                        f"{label}: {vectors} vector and {scalars} scalar registers,"
+                        f" with {schedule.tile} on {schedule.waves}, stream_k={schedule.stream_k}",
                         flush=True,
                     )
-    print(f"{spilling} of {count} kernels spill")
+    print(f"{spilling} of {count} kernels spill. The slowest to compile took {slowest[0]:.1f} s: {slowest[1]}")
 
 
 if __name__ == "__main__":

@@ -58,6 +58,7 @@ class Function:
         self.coordinates: dict[int, Value] = {}
         self.extensions: dict[Any, Any] = {}
         """The state of a target's own rules."""
+        self.masked_accesses = 0
         self.manifest_fields: dict[str, Any] = {}
         """Those of the `Manifest` that these rules set."""
         self.arguments: dict[str | Expr, tuple[KernelArgument, Value]] = {}

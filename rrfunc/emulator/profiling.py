@@ -1,8 +1,9 @@
-"""Counts and modelled cycles for a launch, from the trace of its busiest workgroup."""
+"""Counts and modelled cycles for a launch, from the traces of a typical workgroup and of the busiest."""
 
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from functools import cache
+from statistics import median_high
 
 import numpy as np
 from attrs import frozen
@@ -17,6 +18,7 @@ from rrfunc.emulator.tracing import Trace
 from rrfunc.emulator.trails import Trail, visits_by_block, with_trips
 
 _INSTRUCTIONS_TO_SETTLE = 1000
+_WORKGROUPS_SAMPLED = 128
 
 _Executed = tuple[int, Step, Array]
 """An instruction's block, the instruction, and how often each wave ran it."""
@@ -188,26 +190,26 @@ def profile_of(dispatch: Dispatch) -> Profile:
     program, gpu, workgroups = dispatch.program, dispatch.program.gpu, dispatch.workgroups
     if workgroups == 0:
         return Profile(Mix(), (), 0, 0, 0, None, 0, 0, 0, 0, gpu.clock_hz)
-    work = work_by_workgroup(dispatch, range(workgroups)) if program.loops else {0: 0}
-    trace = Trace(dispatch, max(work, key=work.__getitem__))
-    timer = _Timer(trace)
-    header = timer.main_loop
-    executed = list(_executed(trace))
-    classes: Counter[str] = Counter()
-    for _, (statement, _), counts in executed:
-        classes[instruction_class(statement)] += int(counts.sum()) * workgroups
-    moved = _bytes_moved(trace, executed)
-    memory_bytes = sum(count if size is None else min(count, size) for (_, _, size), count in moved.items())
-
     per_unit = -(-workgroups // gpu.compute_units)
     resident = min(_resident_limit(dispatch), per_unit)
-    rounds, rest = divmod(per_unit, resident)
-    compute_cycles = rounds * timer.cycles(resident) + (timer.cycles(rest) if rest else 0)
+    earlier_rounds = (per_unit - 1) // resident
+    kinds = [(_Timer(Trace(dispatch, each)), count) for each, count in _kinds(dispatch, bool(earlier_rounds)).items()]
+    timer = kinds[0][0]
+    trace, header = timer.trace, timer.main_loop
+    classes: Counter[str] = Counter()
+    moved: Counter[tuple[bool, int, int | None]] = Counter()
+    compute_cycles, fastest = timer.cycles(per_unit - earlier_rounds * resident), 0.0
+    for each, count in kinds:
+        for _, (statement, _), counts in _executed(each.trace):
+            classes[instruction_class(statement)] += int(counts.sum()) * count
+        moved += _bytes_moved(each.trace, count)
+        compute_cycles += earlier_rounds and earlier_rounds * each.cycles(resident) * (count / workgroups)
+        fastest += each.matrix_cycles(each.trace.trails, fastest=True) * count / (SIMDS * gpu.compute_units)
+    memory_bytes = sum(count if size is None else min(count, size) for (_, _, size), count in moved.items())
     memory_cycles = memory_bytes / gpu.memory_bytes_per_second * gpu.clock_hz
-    fastest = timer.matrix_cycles(trace.trails, fastest=True) * workgroups / (SIMDS * gpu.compute_units)
     return Profile(
         instructions=Mix(**classes),
-        bank_conflicts=tuple(_bank_conflicts(trace, executed, () if header is None else program.loops[header])),
+        bank_conflicts=tuple(_bank_conflicts(trace, () if header is None else program.loops[header])),
         bytes_loaded=sum(count for (is_store, _, _), count in moved.items() if not is_store),
         bytes_stored=sum(count for (is_store, _, _), count in moved.items() if is_store),
         memory_bytes=memory_bytes,
@@ -220,6 +222,17 @@ def profile_of(dispatch: Dispatch) -> Profile:
     )
 
 
+def _kinds(dispatch: Dispatch, has_rounds: bool) -> dict[int, int]:
+    """The busiest workgroup and, if a launch of many rounds has few like it, a typical one. Each stands for so many."""
+    count, others = dispatch.workgroups, _WORKGROUPS_SAMPLED * has_rounds
+    work = work_by_workgroup(dispatch, range(count), others) if dispatch.program.loops else {0: 0}
+    busiest, middling = max(work, key=work.__getitem__), median_high(work.values())
+    if not has_rounds or middling == work[busiest]:
+        return {busiest: count}
+    busier = -(-count * sum(each > middling for each in work.values()) // len(work))
+    return {busiest: busier, next(each for each in work if work[each] == middling): count - busier}
+
+
 def _executed(trace: Trace) -> Iterator[_Executed]:
     visits = [visits_by_block(trail) for trail in trace.trails]
     for block, steps in enumerate(trace.program.steps):
@@ -228,21 +241,21 @@ def _executed(trace: Trace) -> Iterator[_Executed]:
             yield from ((block, step, counts) for step in steps)
 
 
-def _bytes_moved(trace: Trace, executed: Sequence[_Executed]) -> Counter[tuple[bool, int, int | None]]:
+def _bytes_moved(trace: Trace, workgroups: int) -> Counter[tuple[bool, int, int | None]]:
     """By whether they are stored, and by the address and size of the argument that they lie in, if any."""
     moved: Counter[tuple[bool, int, int | None]] = Counter()
-    for _, (statement, instruction), counts in executed:
+    for _, (statement, instruction), counts in _executed(trace):
         if instruction.traffic and instruction_class(statement) == "vmem" and statement.line in trace.addresses:
             address = trace.addresses[statement.line]
             spans = ((s.address, len(s.data)) for s in trace.dispatch.arguments if s.address <= address < s.end)
-            count = round(trace.costs[statement.line][0] @ counts) * trace.dispatch.workgroups
+            count = round(trace.costs[statement.line][0] @ counts) * workgroups
             start, size = next(spans, (0, None))
             moved[instruction.traffic.is_store, start, size] += count
     return moved
 
 
-def _bank_conflicts(trace: Trace, executed: Sequence[_Executed], main_loop: Container[int]) -> Iterator[BankConflict]:
-    for block, (statement, instruction), counts in executed:
+def _bank_conflicts(trace: Trace, main_loop: Container[int]) -> Iterator[BankConflict]:
+    for block, (statement, instruction), counts in _executed(trace):
         if instruction.traffic and statement.opcode.startswith("ds_"):
             executions, is_read = int(counts.sum()), not instruction.traffic.is_store
             cycles, free = (trace.costs[statement.line] @ counts / executions).tolist()

@@ -21,6 +21,7 @@ DEFAULT_MAX_WORK = 240 * WORK_PER_SECOND
 
 _STEPS_REHEARSED = 100_000
 _STATE_BYTES_PER_WORK = 400
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @frozen
@@ -107,9 +108,11 @@ def compared_gaps(waves: Waves, step: Step) -> Array | None:
     return np.asarray(sides[1].astype(np.int64) - sides[0].astype(np.int64) + np.zeros((len(waves.ids), 1), np.int64))
 
 
-def work_by_workgroup(dispatch: Dispatch, workgroups: Sequence[int]) -> dict[int, int]:
-    """For the first, middle and last of these workgroups, the work of the busiest wave, as far as it is rehearsed."""
-    sample = sorted({workgroups[0], workgroups[len(workgroups) // 2], workgroups[-1]})
+def work_by_workgroup(dispatch: Dispatch, workgroups: Sequence[int], others: int = 0) -> dict[int, int]:
+    """The work of the busiest wave, as far as it is rehearsed, in the first, middle and last, and in some `others`."""
+    # Steps of the golden ratio fall in with no period of the grid.
+    places = [0, len(workgroups) // 2, -1, *(int(n * _GOLDEN_RATIO % 1 * len(workgroups)) for n in range(others))]
+    sample = sorted({workgroups[place] for place in places})
     rehearsal = Rehearsal(dispatch, sample, _STEPS_REHEARSED)
     try:
         rehearsal.run()

@@ -11,6 +11,7 @@ from rrfunc.ir.dimensions import MacroTileNumber
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import Expr, Minimum, ceil_divide, literal
 from rrfunc.ir.graph import KernelGraph, Program, Statement
+from rrfunc.ir.signature import SIZE_LIMIT, SPAN_LIMIT
 from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.budget import wave_registers
@@ -57,7 +58,9 @@ def lower_tiles(graph: KernelGraph) -> KernelGraph:
     sides = zip(output.sizes[-2:], tiling.tile, graph.schedule.cluster or (1, 1), strict=False)
     matrix = [simplify(ceil_divide(size, tile * cluster) * cluster) for size, tile, cluster in sides]
     counts = [*output.sizes[:-2], *matrix]
-    grid = Grid(editor, reduce(mul, counts), tiling.waves[0] * tiling.waves[1], tiling.instruction.lanes)
+    is_bounded = len(counts) == 2 and not output.user.large and graph.schedule.cluster is None
+    most = _most_tiles(tiling.tile[0], tiling.tile[1]) if is_bounded else MOST_TILES
+    grid = Grid(editor, reduce(mul, counts), prod(tiling.waves), tiling.instruction.lanes, most)
     numbers, values = _tile_numbers(editor, grid.flat, counts)
     results = place_results(tiling.instruction, editor, tiling, min(view.user.bits for view in views(graph, STORES)))
     loops = [
@@ -74,6 +77,11 @@ def lower_tiles(graph: KernelGraph) -> KernelGraph:
     drop_tensor_level(editor)
     prelude = [*(each for loop in loops for each in loop.prelude), *scalars]
     return noting_spills(grid.finish(prelude, set_coordinates(values, body)), at_once)
+
+
+def _most_tiles(height: int, width: int) -> int:
+    """Of a matrix that is not large: whole tiles, and those on its two edges. So few need no test of their number."""
+    return min(SPAN_LIMIT // (height * width) + SIZE_LIMIT // min(height, width) + 4, MOST_TILES)
 
 
 def _tile_numbers(editor: Editor, flat: int, counts: Sequence[Expr]) -> tuple[list[int], list[tuple[int, Expr]]]:

@@ -1,9 +1,12 @@
 """Accesses through buffer descriptors, and LDS reads that transpose."""
 
+from functools import partial, reduce
+
 from attrs import evolve
 
 from rrfunc.codegen.builder import Value, integer
 from rrfunc.codegen.function import Function, emit_operation
+from rrfunc.codegen.indices import signed_bits
 from rrfunc.codegen.memory import (
     DIRECT_SCOPE,
     OTHER_SCOPE,
@@ -18,13 +21,14 @@ from rrfunc.codegen.memory import (
 from rrfunc.errors import GraphError, TargetError
 from rrfunc.ir import operations as ops
 from rrfunc.ir.dimensions import LDS, User
-from rrfunc.ir.expressions import TRUE, ZERO, Conditional, Expr, literal
+from rrfunc.ir.expressions import TRUE, ZERO, Conditional, Expr, LessThan, literal
 from rrfunc.ir.graph import Statement
 from rrfunc.ir.simplify import conjunction, conjuncts, is_uniform
 from rrfunc.targets import Amd
 
 _DESCRIPTOR_FLAGS = {"gfx1201": 0x31027000, "gfx1250": 0}
 _CDNA_FLAGS = 0x27000
+_SHARED_MASKS, _MASKS_FOR_A_COPY = 48, 8
 _HAZARDOUS_STORE_BITS = 64
 """A wider store needs a wait state before its data is overwritten, which LLVM 22 adds only if `soffset` is 0."""
 
@@ -52,9 +56,31 @@ def _operands(function: Function, access: ops.GlobalAccess, user: User, extra: E
         return builder.call("llvm.amdgcn.make.buffer.rsrc", "ptr addrspace(8)", 1, base, "i16 0", size, flags)
 
     lane = address.lane if extra is ZERO else address.lane + extra
-    lane = lane if own is TRUE else Conditional(own, lane, literal(ops.OUT_OF_RANGE))
     key = user.parameter, start, shared
-    return [function.once(key, descriptor), function.index(lane), function.index(wave)]
+    return [function.once(key, descriptor), _masked(function, lane, own), function.index(wave)]
+
+
+def _masked(function: Function, offset: Expr, mask: Expr) -> Value:
+    """LLVM keeps a comparison in scalar registers until its last use, so many masks would spill.
+
+    Past the first few, they compare with a copy of the size that LLVM cannot see through, made anew now and then.
+    """
+    builder, refused = function.builder, literal(ops.OUT_OF_RANGE)
+    offset = offset if mask is TRUE else Conditional(mask, offset, refused)
+    function.masked_accesses += isinstance(offset, Conditional)
+    if function.masked_accesses <= _SHARED_MASKS or not (isinstance(offset, Conditional) and offset.rhs is refused):
+        return function.index(offset)
+
+    def holds(term: Expr) -> Value:
+        if not (isinstance(term, LessThan) and is_uniform(term.rhs) and signed_bits(*term.operands) == 32):
+            return function.index(term, 1)
+        hide = f'call i32 asm sideeffect "", "=s,0"({function.index(term.rhs)})'
+        key = "hidden", term.rhs, function.masked_accesses // _MASKS_FOR_A_COPY
+        size = function.once(key, lambda: builder.emit(hide, "i32"))
+        return builder.compare("icmp slt", function.index(term.lhs), size)
+
+    whole = reduce(partial(builder.binary, "and"), map(holds, conjuncts(offset.condition)))
+    return builder.select(whole, function.index(offset.lhs), integer(ops.OUT_OF_RANGE))
 
 
 def _with_constant(function: Function, access: ops.GlobalAccess, user: User, extra: Expr = ZERO) -> list[Value]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from rrfunc.codegen.builder import Builder, Value, integer
 from rrfunc.codegen.elements import primitives as p
 from rrfunc.codegen.elements import transcendentals
 from rrfunc.codegen.elements.arithmetic import next_random_number
 from rrfunc.codegen.elements.primitives import each_element, emit, expand
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr
-from rrfunc.numerics.dtypes import f32
+from rrfunc.numerics.dtypes import f32, f64
 from rrfunc.targets import Amd
 
 _WITH_PRNG = ("gfx950", "gfx1250")
@@ -26,6 +27,16 @@ emit.register(p.QuickExponential2, Amd)(each_element("llvm.amdgcn.exp2"))
 emit.register(p.Reciprocal, Amd)(each_element("llvm.amdgcn.rcp"))
 emit.register(p.Opaque, Amd)(each_element("llvm.amdgcn.readfirstlane"))
 emit.register(e.RandomNumber, Amd)(each_element("llvm.amdgcn.prng.b32"))
+expand.register(p.Coefficient, Amd)(lambda expr, *_: expr if expr.dtype is f64 else expr.operand)
+
+
+@emit.register(p.Coefficient, Amd)
+def _made_afresh(expr: p.Coefficient, _: Amd, builder: Builder, __: Value) -> Value:
+    """No instruction holds an f64. LLVM would keep each in scalar registers for a whole epilogue, and spill."""
+    assert isinstance(expr.operand, e.Literal)
+    zero = builder.emit('call i32 asm sideeffect "", "=s,0"(i32 0)', "i32")
+    words = [builder.binary("xor", zero, integer(word)) for word in divmod(expr.operand.bits, 1 << 32)[::-1]]
+    return builder.bitcast(builder.vector(words), "double")
 
 
 @expand.register(p.TruncatedQuotient, Amd)

@@ -35,7 +35,8 @@ def emit_element(builder: Builder, target: Target, expr: Expr, width: int, leaf:
             simpler = expansions[each]
             needed = each.operands if simpler is each else (simpler,)
             if missing := [operand for operand in needed if operand not in values]:
-                pending += reversed(missing)
+                # A condition comes last, since it holds scalar registers until it is used.
+                pending += missing if isinstance(simpler, e.Conditional) else reversed(missing)
             else:
                 operands = _of_one_width(builder, needed, values)
                 value = emit(each, target, builder, *operands) if simpler is each else operands[0]
@@ -123,6 +124,7 @@ for _kind, _names in _SPELLINGS.items():
     emit.register(_kind, Target)(_by_kind(*_names))
 
 expand.register(Expr, Target)(lambda expr, *_: expr)
+expand.register(p.Coefficient, Target)(lambda expr, *_: expr.operand)
 emit.register(e.Negate, Target)(lambda _, __, builder, x: builder.emit(f"fneg {x}", x.element, x.width))
 emit.register(e.Conditional, Target)(lambda _, __, builder, *operands: builder.select(*operands))
 

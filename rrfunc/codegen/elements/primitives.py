@@ -34,6 +34,10 @@ class Opaque(e.Unary):
     """A literal of 32 or 64 bits, whose value LLVM is not to know."""
 
 
+class Coefficient(e.Unary):
+    """A literal that is one of many, and so is not worth a register between its uses."""
+
+
 class CopySign(e.Binary): ...
 
 
@@ -122,5 +126,5 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """The highest power's coefficient comes first."""
     result = like(x, coefficients[0])
     for coefficient in coefficients[1:]:
-        result = fma(result, x, coefficient)
+        result = fma(result, x, Coefficient(like(x, coefficient)))
     return result

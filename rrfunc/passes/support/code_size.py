@@ -26,6 +26,9 @@ MOST_LENGTH = 60_000
 LEAST_SLOTS = 16
 """Results for each lane that some tile of every target can do with."""
 _ACCESS, _SPILLED = 3, 2
+_TRANSCENDENTAL = (e.Exponential, e.Exponential2, e.Logarithm, e.Tanh, e.Sigmoid)
+_LONG_FUNCTION, _ITS_REGISTERS = 40, 10
+"""A function that expands to so many operations holds values of its own on the way."""
 _MOST_REGISTERS, _FOR_OTHERS = 200, 16
 
 _length = Visitor[int]("the length of an element function")
@@ -35,9 +38,8 @@ _length.register((e.Literal, e.DataFlowTag))(lambda *_: 0)
 _length.register((e.Divide, e.SquareRoot))(lambda _, target: 32 if isinstance(target, Nvidia) else 6)
 _length.register(e.SRConvert)(lambda *_: 15)
 _length.register((e.FloorDivide, e.Modulo))(lambda expr, _: 80 if expr.dtype.bits == 64 else 35)
-_length.register((e.Exponential, e.Exponential2, e.Logarithm, e.Tanh, e.Sigmoid, e.NormalCdf))(
-    lambda expr, _: 35 if expr.dtype.bits == 64 else 10
-)
+_length.register(_TRANSCENDENTAL)(lambda expr, _: 45 if expr.dtype.bits == 64 else 10)
+_length.register(e.NormalCdf)(lambda expr, _: 100 if expr.dtype.bits == 64 else 10)
 
 
 class ElementWork(NamedTuple):
@@ -53,16 +55,15 @@ class ElementWork(NamedTuple):
         live: dict[int, int] = {}
         for each in reversed(list(walk(tuple(program)))):
             reads, writes = effects(each)
-            if isinstance(each.operation, LOADS + STORES):
-                length += _ACCESS
-            elif isinstance(each.operation, Assign) and not isinstance(nodes[each.links["DEST"]], VGPR):
-                length += sum(_length(expr, graph.target) for expr in postorder(each.operation.expression))
+            own = _ACCESS * isinstance(each.operation, LOADS + STORES)
+            if isinstance(each.operation, Assign) and not isinstance(nodes[each.links["DEST"]], VGPR):
+                own = sum(_length(expr, graph.target) for expr in postorder(each.operation.expression))
             held -= sum(live.pop(tag, 0) for tag, _ in writes)
             for tag, _ in reads:
                 if tag not in live and isinstance(node := nodes[tag], Storage) and not isinstance(node, VGPR):
                     live[tag] = -(-node.dtype.bits // 32)
                     held += live[tag]
-            most = max(most, held)
+            length, most = length + own, max(most, held + _ITS_REGISTERS * (own >= _LONG_FUNCTION))
         return ElementWork(length * (_SPILLED if most > _MOST_REGISTERS else 1), most)
 
     def elements_at_once(self, registers: int) -> int:
