@@ -24,6 +24,7 @@ from rrfunc.ir.expressions import ONE, ZERO, DataFlowTag, Expr, Literal, ceil_di
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.operations import TensorContraction
 from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.signature import LARGE_LIMIT
 from rrfunc.numerics.dtypes import bool_, f32, i32, i64, u64
 from rrfunc.targets import Target, as_target
 
@@ -158,12 +159,15 @@ def _block_scaled(draft: _Draft, data_key: Key, scales_key: Key, axis: int, bloc
     _note_load(draft, scales_key, axis, in_place=False)
     data, scales = draft.parameters[data_key], draft.parameters[scales_key]
     own = sub_dimensions(scales)
+    is_spread = own[axis].size is ONE and scales.part is None
+    if is_spread and scales.layout:  # Its strides are not the matrix's, so no stride of 0 can repeat the one scale.
+        block, is_spread = LARGE_LIMIT, False
     for position, each in enumerate(own):
         size = size_of(data, position)
         if position == axis:
             count = literal(-(-size.expr.value // block)) if isinstance(size.expr, Literal) else None
             blocks = Size(count or ceil_divide(size.expr, block), f"{size.name} divided by {block}, rounded up")
-            if each.size is not ONE:
+            if not is_spread:
                 draft.require_equal(size_of(scales, position), blocks, "each block has one scale")
             elif blocks.expr is not ONE:
                 each = evolve(each, size=blocks.expr, stride=ZERO)

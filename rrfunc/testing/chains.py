@@ -105,7 +105,8 @@ class Chain:
     def convert_result(self, pick: int) -> None:
         """To any type at all, by way of a range that every type holds."""
         x, dtype = self.values[-1], _OUTPUT_TYPES[pick % len(_OUTPUT_TYPES)]
-        if x.dtype.is_float and (dtype.is_integer or x.dtype not in ELEMENT_TYPES):
+        # A type with no NaN would show the sign of one, which is not specified.
+        if x.dtype.is_float and (dtype.is_integer or dtype.bits < 8 or x.dtype not in ELEMENT_TYPES):
             self._cast(x, f32)
             x = self.values[-1]
             self._define(

@@ -26,6 +26,7 @@ from rrfunc.testing.operands import (
     blocks,
     operand_specs,
     product_type,
+    scale_layouts,
     scales_shape,
     tensors,
 )
@@ -117,7 +118,9 @@ class _Writer:
             return "rr.block_scale(a, s)"
         block = self._draw(blocks(self._style))
         shape = tuple(self._draw(st.sampled_from((size, 1))) for size in scales_shape(shape, -1, block))
-        self.arguments["s"] = self._draw(tensors(t.e8m0, shape, -1, self._style._replace(literal_ones=True))), shape
+        layout = self._draw(scale_layouts(self._style, len(shape)))
+        scales = tensors(t.e8m0, shape, -1, self._style._replace(literal_ones=True), layout)
+        self.arguments["s"] = self._draw(scales), shape
         return f"rr.block_scale(a, s, -1, {block})"
 
     def finish(
@@ -189,7 +192,7 @@ def products(
     if is_broadcast:
         shapes = draw(st.sampled_from(lone))
     own_style = style._replace(literal_ones=True) if is_broadcast or batches[1] == (1,) else style
-    writer = _Writer(draw, (*batches[0], m, n), style)
+    writer = _Writer(draw, (*batches[0], m, n), own_style)
     for name, dtype, shape, k_axis, has_scales in zip("ab", (a, b), shapes, (-1, -2), scaled, strict=True):
         writer.arguments[name] = (
             draw(operand_specs(dtype, shape, max(k_axis, -len(shape)), has_scales, own_style)),

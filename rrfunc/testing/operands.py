@@ -90,6 +90,11 @@ def blocks(style: Style) -> st.SearchStrategy[int]:
 
 
 @st.composite
+def scale_layouts(draw: st.DrawFn, style: Style, rank: int) -> Layout | None:
+    return draw(st.sampled_from(list(_SCALE_LAYOUTS))) if rank == 2 and style.is_odd(draw, 5) else None
+
+
+@st.composite
 def operand_specs(
     draw: st.DrawFn, dtype: DataType, shape: Shape, k_axis: int, scaled: bool, style: Style
 ) -> Tensor | ScaledTensor:
@@ -101,7 +106,7 @@ def operand_specs(
     data = draw(tensors(dtype, shape, k_axis if along_k else -3 - k_axis, style, tiles))
     if not scaled:
         return data
-    layout = draw(st.sampled_from(list(_SCALE_LAYOUTS))) if is_matrix and style.is_odd(draw, 5) else None
+    layout = draw(scale_layouts(style, len(shape)))
     fast = -3 - k_axis if not layout and len(shape) > 1 and style.is_odd(draw, 6) else k_axis
     block = draw(blocks(style))
     scale_type = draw(st.sampled_from((t.f32, t.fp8, t.bf16))) if style.is_odd(draw, 10) else t.e8m0

@@ -57,6 +57,18 @@ def test_scales_broadcast(shape, target):
     assert_same_bits(found, (a.astype(np.float32) * spread) @ b.astype(np.float32))
 
 
+@pytest.mark.parametrize("target", ["gfx950", "sm_90a"])
+@pytest.mark.parametrize("shape", [(1, 3), (52, 1), (1, 1)])
+def test_swizzled_scales_broadcast(shape, target):
+    a, b = whole(52, 96, dtype=rr.fp8.numpy), whole(96, 24, dtype=rr.fp8.numpy)
+    scales = 2.0 ** whole(*shape, dtype=np.float32)
+    stored = rr.Stored.of(scales.astype(rr.e8m0.numpy), 1, rr.pre_swizzle_scale(64, 4, 4))
+    scaled = a.astype(np.float32) * np.repeat(np.broadcast_to(scales, (52, 3)), 32, axis=1)
+
+    assert_same_bits(run(lambda a, s: rr.block_scale(a, s, 1) * 1, target, a, stored), scaled)
+    assert_same_bits(run(lambda a, s, b: rr.block_scale(a, s, 1) @ b, target, a, stored, b), scaled @ b.astype("f4"))
+
+
 def test_a_scaled_column_broadcasts_along_its_blocks():
     column, x = rr.quantize(whole(5, 1, dtype=np.float32), rr.fp8, axis=1), whole(5, 7, dtype=np.float32)
 
@@ -72,9 +84,9 @@ def test_any_block_length(block, target):
     assert_same_bits(run(lambda a: a @ a.T, target, a), a.dequantize() @ a.dequantize().T)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_any_type_is_a_products_output(target):
-    a, b = np.abs(whole(17, 2)), np.abs(whole(2, 18))
+@pytest.mark.parametrize(("target", "columns"), [*product(TARGETS, [18]), ("sm_90a", 64), ("gfx950", 64)])
+def test_any_type_is_a_products_output(target, columns):
+    a, b = np.abs(whole(70, 2)), np.abs(whole(2, columns))
     for dtype in DTYPES:
         found = run(lambda a, b, dtype=dtype: (a @ b + 1).astype(dtype), target, a, b)
 

@@ -31,8 +31,8 @@ def is_reachable(view: View) -> bool:
 
 
 def is_storable(view: View) -> bool:
-    """A bulk store writes whole chunks, even past the end of a line."""
-    if not is_reachable(view) or view.fast_axis is None:
+    """A bulk store writes whole chunks, even past the end of a line. LDS would pack elements of under a byte."""
+    if not is_reachable(view) or view.fast_axis is None or view.user.dtype.bits < 8:
         return False
     return simplify(view.sizes[view.fast_axis] * view.user.bits % (8 * CHUNK_BYTES)) is ZERO
 

@@ -14,6 +14,7 @@ from rrfunc.passes.support.tiling import WIDE_BITS
 from rrfunc.targets import Instruction, Target
 
 MEMORY_LATENCY, _TRIP_OVERHEAD, _START_UP = 1000, 80, 1400
+_LONG_TRIP = 3000
 BYTES_PER_CYCLE = 44
 """What one compute unit can have in flight, over the latency."""
 
@@ -146,7 +147,7 @@ def trip_of(
     fetching, lds_rate = max(16 * loads, fetched / BYTES_PER_CYCLE), 4 * target.lds_banks
     issuing = sharing * max(multiplies * instruction.cycles, 4 * (multiplies + others))
     cycles = max(issuing, (read + written) / lds_rate, 1.08 * fetching) + _TRIP_OVERHEAD * (
-        1 if issuing < 3000 else 0.2
+        1 if issuing < _LONG_TRIP else 0.2
     )
     in_use = min(fragments) * instruction.k // tile[2]
     shortfall = max(held + min(sum(fragments), 2 * in_use + 32) - available, 0)
@@ -181,8 +182,11 @@ def launch_cycles(
     else:
         latency = MEMORY_LATENCY + together * trip.cycles + trip.fetch_cycles / 2
     backlog = trip.fetch_cycles + trip.read_cycles * (0.8 if trip.is_direct else 1.2)
-    each_trip = max(together * trip.cycles, latency, backlog if trip.fetch_cycles > MEMORY_LATENCY else 0)
-    finish = _START_UP + (0.2 + 0.8 * together) * (trip.fetch_cycles * stages + result_cycles * 0.8)
+    # Through registers, a second buffer spares a long trip one of its two barriers, and only the first is awaited.
+    is_doubled = stages > 1 and not trip.is_direct and _LONG_TRIP * 2 / 3 < trip.cycles < _LONG_TRIP
+    busy, awaited = (trip.cycles - 0.9 * _TRIP_OVERHEAD, 1) if is_doubled else (trip.cycles, stages)
+    each_trip = max(together * busy, latency, backlog if trip.fetch_cycles > MEMORY_LATENCY else 0)
+    finish = _START_UP + (0.2 + 0.8 * together) * (trip.fetch_cycles * awaited + result_cycles * 0.8)
     if workers is None:
         return -(-per_unit // together) * (trips * each_trip + finish)
     share = -(-tiles * trips // workers)
