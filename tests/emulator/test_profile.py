@@ -253,3 +253,18 @@ def test_a_loop_whose_end_cannot_be_foreseen_is_refused(monkeypatch):
 
     with pytest.raises(LimitError, match="cannot tell when these loops end"):
         emulator.profile(listing(body), 1, [None, None])
+
+
+def test_a_few_busy_workgroups_count_as_few():
+    """Only the last column of tiles, one in 50, takes the narrow path."""
+    matrix = rr.Tensor(rr.f16, 2, align=16, multiples=(1, 64))
+    command = rr.trace(lambda a, b: (a @ b.T).astype(rr.f16), matrix, matrix)
+    kernel = rr.compile(command, "gfx950", rr.Schedule(tile=(128, 128, 64), xcc_remap=1))
+
+    def profile(rows, columns):
+        return kernel.profile(np.empty((rows, 64), np.float16), np.empty((columns, 64), np.float16))
+
+    whole, few_cut, all_cut = profile(1 << 15, 6400), profile(1 << 15, 6399), profile(50 << 15, 127)
+
+    for figure in (lambda each: each.compute_cycles, lambda each: each.instructions.vmem):
+        assert 0 < figure(few_cut) - figure(whole) < (figure(all_cut) - figure(whole)) / 6

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rrfunc as rr
+from benchmarks.spills import LAYERS, TYPES, operands
 from rrfunc.codegen.llvm import QUICK_ALLOCATION, assembly
 from rrfunc.runtime.compiling import lower
 from rrfunc.testing import assert_same_bits
@@ -74,3 +75,14 @@ def test_a_schedule_that_would_take_minutes_is_refused_before_lowering(function,
 
     with pytest.raises(rr.ScheduleError, match=reason):
         rr.default_pipeline().until("complete_schedule")(graph)
+
+
+@pytest.mark.parametrize("epilogue", ["bias and GELU", "bias and residual"])
+@pytest.mark.parametrize(("target", "kind"), [("gfx950", "i8"), ("gfx942", "bf16"), ("gfx1201", "i8")])
+def test_a_layer_with_an_odd_vocabulary_spills_nothing(target, kind, epilogue):
+    m, n, k = 2048, 50257, 768
+    others = np.empty(n, np.float32), np.empty((m, n), rr.bf16.numpy)
+
+    kernel = rr.jit(LAYERS[epilogue], f"emulator:{target}").kernel(*operands(TYPES[kind], (m, n), k), *others)
+
+    assert kernel.report.spills == 0

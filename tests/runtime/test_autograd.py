@@ -252,3 +252,11 @@ def test_an_operator_runs_forward_and_only_a_backward_pass_through_it_raises(dev
     w.grad = None
     model(ones())[1].sum().backward()
     assert (w.grad == 2).all()
+
+
+def test_the_interpreter_counts_its_writes_too():
+    graph, out = rr.translate(rr.trace(lambda x: x + 1, rr.Tensor(rr.f32, 1)), "gfx950"), torch.zeros(3)
+
+    rr.interpret(graph, torch.ones(3), out=out)
+
+    assert (out.tolist(), out._version) == ([2, 2, 2], 1)

@@ -143,6 +143,7 @@ def test_a_folder_that_cannot_be_used_stops_nothing(tmp_path, monkeypatch, caplo
     (tmp_path / "file").touch()
     monkeypatch.setenv("RRFUNC_CACHE_DIR", name)
     jitted.cache_clear()
+    cache._warn_once.cache_clear()
     x = np.ones((4, 4), np.float32)
     assert (rr.matmul(x, x, device="emulator") == 4).all()
     assert caplog.text.count("set RRFUNC_CACHE_DIR") == len(caplog.records) == 1

@@ -34,7 +34,6 @@ def _hazards_of(listing: Listing) -> tuple[Hazard, ...]:
     if listing.architecture not in CHECKS:
         raise EmulatorError(f"the emulator knows the hazards of {', '.join(CHECKS)}, not of {listing.architecture}")
     code = Code(listing)
-    found = sorted(
-        hazard for check in (*CHECKS[listing.architecture], far_jumps.LOST_CONDITION) for hazard in check(code)
-    )
+    checks: tuple[Check, ...] = (*CHECKS[listing.architecture], far_jumps.LOST_CONDITION)
+    found = sorted(hazard for check in checks for hazard in check(code))
     return tuple({(hazard.line, hazard.rule): hazard for hazard in found}.values())

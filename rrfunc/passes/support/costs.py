@@ -152,7 +152,7 @@ def trip_of(
     in_use = min(fragments) * instruction.k // tile[2]
     shortfall = max(held + min(sum(fragments), 2 * in_use + 32) - available, 0)
     # Where sums share the one file of registers, what is staged through it cannot be packed as tightly.
-    shortfall += bool(instruction.intrinsic) * (target.most_registers <= 256) * max(results + held - 168, 0)
+    shortfall += bool(instruction.intrinsic) and target.most_registers <= 256 and results + held > 168
     # Amid much other arithmetic, LLVM cannot keep a full file of accumulators in place.
     shortfall += max(results - 160, 0) * bool(decoded)
     least, wanted = results + in_use + 8, results + held + sum(fragments) + 24
