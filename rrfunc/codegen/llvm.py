@@ -29,6 +29,8 @@ _KEEP_ORDER = {"-enable-misched": 0, "-disable-machine-sink": 1}
 """The passes choose the order, and LLVM only takes time to undo it. Other users of llvmlite get these back."""
 _KEEP_PLACE = {"-disable-machine-licm": 1}
 """On amdgcn it would hoist half-made descriptors out of a Stream-K loop, and spill them."""
+_NO_POISON = {"-enable-poison-reuse-guard": 0}
+"""No index here is ever poison. NVPTX's strength reduction would take minutes to prove that of a long kernel."""
 QUICK_ALLOCATION = '"rrfunc-quick-allocation"'
 """A kernel's attribute, for one that is sure to spill. LLVM's usual allocator would take minutes over it."""
 _MIXED_BYTES = re.compile(r"wgmma\.mma_async\S*\.(s8\.u8|u8\.s8)")
@@ -97,7 +99,7 @@ def _emit(llvm_ir: str, target: Target, method: str) -> Any:
             return getattr(machine, method)(_parsed(text, machine))
 
     if isinstance(target, Nvidia):
-        return emitted(llvm_ir, _KEEP_ORDER)
+        return emitted(llvm_ir, _KEEP_ORDER | _NO_POISON)
     options = _KEEP_ORDER | _KEEP_PLACE | ({"-optimize-regalloc": 0} if QUICK_ALLOCATION in llvm_ir else {})
     if target.name == "gfx1250":
         far_jumps.refuse_added_pc(code := emitted(gfx1250.prepare_module(llvm_ir), options | gfx1250.options(llvm_ir)))

@@ -6,23 +6,38 @@ import pytest
 import rrfunc as rr
 from rrfunc.codegen import far_jumps, llvm
 from rrfunc.runtime.compiling import lower
-from tests.gemm.support import operand
+from tests.emulator.listings import module_text
 
-LONG_LOOP = {"tile": (32, 32, 80), "waves": (1, 1), "instruction": (16, 16, 16), "stages": 3, "unroll": 6}
-LONG_LOOP |= {"interleave": False, "load_scale_a": "GlobalToVGPR", "stream_k": "two_tile", "workgroups": 1}
+TWICE_COMPARED = """
+    %skips = icmp slt i32 %n, 5
+    br i1 %skips, label %far, label %near, !prof !{{!"branch_weights", i32 1, i32 99}}
+near:
+    {filler}
+    ret void
+far:
+    %again = icmp slt i32 %n, 5
+    %chosen = select i1 %again, i32 77, i32 %n
+    store i32 %chosen, ptr addrspace(1) %p
+"""
 
 
-def test_no_comparison_is_kept_across_a_far_jump(monkeypatch):
-    a, a_values = operand(0, (83, 3), rr.fp4, k_axis=-1, scaled=True, accumulator=rr.f32)
-    b, b_values = operand(0, (3, 3, 122), rr.fp6, k_axis=-2, scaled=True, accumulator=rr.f32)
-    b = rr.BlockScaled(rr.Stored.of(b.stored_data.unpack(), -1), b.scales, -2)
-    a, b = (each.with_layout(scales=rr.pre_swizzle_scale_gfx950()) for each in (a, b))
-    kernel = rr.jit(np.matmul, "emulator:gfx1201", rr.Schedule(**LONG_LOOP)).kernel(a, b)
+@pytest.fixture
+def short_branches():
+    llvm._binding().set_option("test", "-amdgpu-s-branch-bits=5")
+    yield
+    llvm._binding().set_option("test", "-amdgpu-s-branch-bits=16")
 
-    assert far_jumps.has_far_jump(kernel.assembly) and far_jumps.has_far_jump(kernel.code_object)
-    assert np.array_equal(kernel(a, b, device="emulator"), a_values @ b_values)
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
+def test_no_comparison_is_kept_across_a_far_jump(target, monkeypatch, short_branches):
+    body = TWICE_COMPARED.format(filler="store volatile i32 %n, ptr addrspace(3) null\n" * 40)
+    text, result = module_text(body, "ptr addrspace(1) %p, i32 %n"), np.zeros(1, np.int32)
+
+    rr.emulator.launch(listing := llvm.assembly(text, target), 1, [result, np.int32(3)])
+
+    assert far_jumps.has_far_jump(listing) and result[0] == 77
     monkeypatch.setattr(far_jumps, "NO_CONDITION_ACROSS_BRANCHES", {})
-    assert "SCC is read" in str(*rr.emulator.hazards(llvm.assembly(kernel.llvm_ir, "gfx1201")))
+    assert "SCC is read" in str(*rr.emulator.hazards(llvm.assembly(text, target)))
 
 
 def long_kernel(target):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import rrfunc as rr
 from rrfunc import emulator
 from rrfunc.emulator import profiling
 from rrfunc.errors import LimitError
