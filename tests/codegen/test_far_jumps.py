@@ -16,7 +16,7 @@ near:
     ret void
 far:
     %again = icmp slt i32 %n, 5
-    %chosen = select i1 %again, i32 77, i32 %n
+    %chosen = select i1 %again, i32 %n, i32 77
     store i32 %chosen, ptr addrspace(1) %p
 """
 
@@ -35,7 +35,7 @@ def test_no_comparison_is_kept_across_a_far_jump(target, monkeypatch, short_bran
 
     rr.emulator.launch(listing := llvm.assembly(text, target), 1, [result, np.int32(3)])
 
-    assert far_jumps.has_far_jump(listing) and result[0] == 77
+    assert far_jumps.has_far_jump(listing) and result[0] == 3
     monkeypatch.setattr(far_jumps, "NO_CONDITION_ACROSS_BRANCHES", {})
     assert "SCC is read" in str(*rr.emulator.hazards(llvm.assembly(text, target)))
 

@@ -155,3 +155,14 @@ def test_a_launch_goes_to_the_stream_that_it_is_given():
     function(a, a, out=outputs[1], stream=stream)
     stream.synchronize()
     assert all(bool((each == 256).all()) for each in outputs)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("high", [1.0, 6.0])
+def test_two_choices_are_not_taken_for_a_clamp(dtype, high):
+    def limited(x):
+        below = np.where(x * x < high, x * x, high)
+        return np.where(below > 0, below, 0), np.maximum(below, 0)
+
+    x = np.array([np.nan, 0.5, 3], dtype)
+    assert_same_bits(rr.jit(limited, "cuda")(x), limited(x))

@@ -31,7 +31,7 @@ class QuickExponential2(e.Unary):
 
 
 class Opaque(e.Unary):
-    """A literal of 32 or 64 bits, whose value LLVM is not to know."""
+    """A literal whose value LLVM is not to know. On amdgcn it has 32 or 64 bits."""
 
 
 class Coefficient(e.Unary):

@@ -13,7 +13,7 @@ from rrfunc.codegen.elements.primitives import converted, emit, exceeds, expand,
 from rrfunc.codegen.nvidia.ptx import ptx, scalars
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr, literal
-from rrfunc.numerics.dtypes import DataType, bf8, bf16, f16, f32, fp4, fp8
+from rrfunc.numerics.dtypes import DataType, bf8, bf16, f16, f32, f64, fp4, fp8
 from rrfunc.targets import Nvidia
 
 _LAST_TO_ROUND_INTO_FP8 = 464
@@ -119,3 +119,21 @@ expand.register(p.Reciprocal, Nvidia)(lambda x, *_: x if x.dtype is f32 else tra
 emit.register(p.QuickExponential2, Nvidia)(_each_element(lambda _: "ex2.approx.ftz.f32 $0, $1;"))
 emit.register(p.Reciprocal, Nvidia)(_each_element(lambda _: "rcp.approx.ftz.f32 $0, $1;"))
 emit.register(p.TruncatedRemainder, Nvidia)(_each_element(_remainder))
+
+
+@expand.register(e.Conditional, Nvidia)
+def _choice(expr: e.Conditional, *_: object) -> Expr:
+    """ptxas takes two choices between a float and constants for a clamp, and swaps them, which changes a NaN's fate."""
+    condition, *arms = expr.operands
+    compares_others = isinstance(condition, e.Comparison) and set(arms).isdisjoint(condition.operands)
+    if expr.dtype not in (f16, f32, f64) or compares_others:
+        return expr
+    return e.Conditional(condition, *[p.Opaque(arm) if isinstance(arm, e.Literal) else arm for arm in arms])
+
+
+@emit.register(p.Opaque, Nvidia)
+def _opaque(_: p.Opaque, __: Nvidia, builder: Builder, x: Value) -> Value:
+    """No workgroup has a third axis, which neither LLVM nor ptxas knows."""
+    whole, zero = f"i{x.bits}", builder.call("llvm.nvvm.read.ptx.sreg.tid.z", "i32", 1)
+    zero = builder.cast("trunc" if x.bits < 32 else "zext", zero, whole)
+    return builder.bitcast(builder.binary("xor", builder.bitcast(x, whole), zero), x.element)
