@@ -12,7 +12,7 @@ from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.budget import wave_registers
 from rrfunc.passes.support.chains import Chain, hardware
-from rrfunc.passes.support.code_size import ElementWork, noting_spills
+from rrfunc.passes.support.code_size import ElementWork
 from rrfunc.passes.support.grid import MOST_TILES, Grid
 from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, is_straight, split_off_loads, split_off_scalars
 from rrfunc.passes.support.tensors import output_view
@@ -45,11 +45,11 @@ def lower_linear(graph: KernelGraph) -> KernelGraph:
 
     scalars, rest = split_off_scalars(graph)
     lowering, slots = LaneLowering(editor, vector, position, not str(schedule.store).endswith("Global")), range(vector)
-    at_once = ElementWork.of(graph, rest).elements_at_once(wave_registers(graph.target, waves))
+    work, room = ElementWork.of(graph, rest), wave_registers(graph.target, waves)
     if is_straight(graph, rest):
         loads, rest = split_off_loads(rest)
-        body = lowering.lower(loads, slots) + lowering.lower_in_turns(rest, slots, at_once)
+        body = lowering.lower(loads, slots) + lowering.lower_in_turns(rest, slots, work.elements_at_once(room))
     else:
         body = lowering.lower(rest, slots)
     drop_tensor_level(editor)
-    return noting_spills(grid.finish(scalars, body), at_once)
+    return work.noting_spills(grid.finish(scalars, body), room, vector)

@@ -16,7 +16,7 @@ from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.support.budget import wave_registers
 from rrfunc.passes.support.chains import Chain
-from rrfunc.passes.support.code_size import ElementWork, noting_spills
+from rrfunc.passes.support.code_size import ElementWork
 from rrfunc.passes.support.grid import ALONG_M, ALONG_N, BATCH, IN_MATRIX, MOST_TILES, Grid, set_coordinates
 from rrfunc.passes.support.k_loop import KLoop
 from rrfunc.passes.support.lanes import LaneLowering, drop_tensor_level, is_straight, split_off_loads, split_off_scalars
@@ -71,12 +71,12 @@ def lower_tiles(graph: KernelGraph) -> KernelGraph:
     scalars, rest = split_off_scalars(graph)
     accumulators = {p.statement.links["DEST"]: loop.accumulator for p, loop in zip(found, loops, strict=True)}
     epilogue = after_products(rest, found)
-    room = wave_registers(graph.target, prod(tiling.waves)) - tiling.result_slots * len(found)
-    at_once = ElementWork.of(graph, epilogue).elements_at_once(max(room, _LEAST_ROOM))
-    body += _epilogue(editor, epilogue, results, accumulators, numbers, at_once)
+    room = max(wave_registers(graph.target, prod(tiling.waves)) - tiling.result_slots * len(found), _LEAST_ROOM)
+    work = ElementWork.of(graph, epilogue)
+    body += _epilogue(editor, epilogue, results, accumulators, numbers, work.elements_at_once(room))
     drop_tensor_level(editor)
     prelude = [*(each for loop in loops for each in loop.prelude), *scalars]
-    return noting_spills(grid.finish(prelude, set_coordinates(values, body)), at_once)
+    return work.noting_spills(grid.finish(prelude, set_coordinates(values, body)), room, tiling.result_slots)
 
 
 def _most_tiles(height: int, width: int) -> int:

@@ -51,6 +51,17 @@ def test_an_epilogue_that_must_spill_is_allocated_quickly_and_is_right(target):
     assert_same_bits(kernel(a, device="emulator"), crowded(a.astype(np.float32) @ a.T, 300))
 
 
+def test_a_function_that_would_spill_more_than_a_lane_can_hold_is_refused():
+    def stirred(x):
+        values = [x * (i + 0.5) for i in range(300)]
+        for _ in range(45):
+            values = [values[i] * values[i - 1] for i in range(300)]
+        return reduce(np.add, values)
+
+    with pytest.raises(rr.LimitError, match="could spill"):
+        rr.compile(rr.trace(stirred, rr.Tensor(rr.f64, 1)), "gfx942")
+
+
 def test_the_quick_allocator_is_not_left_on():
     plain = lower(rr.trace(lambda a: a @ a.T, MATRIX), "gfx950", rr.Schedule(tile=(32, 32, 32))).llvm_ir
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from rrfunc.dispatch import Visitor
-from rrfunc.errors import ScheduleError
+from rrfunc.errors import LimitError, ScheduleError
 from rrfunc.ir import expressions as e
 from rrfunc.ir.dimensions import VGPR, Storage
 from rrfunc.ir.effects import effects
@@ -25,6 +25,8 @@ MOST_LENGTH = 60_000
 """Past this, it refuses a schedule that makes the kernel longer than it need be."""
 LEAST_SLOTS = 16
 """Results for each lane that some tile of every target can do with."""
+_MOST_SPILLED_BYTES = 100_000
+"""Past 128 KiB for a lane, LLVM ends the process."""
 _ACCESS, _SPILLED = 3, 2
 _TRANSCENDENTAL = (e.Exponential, e.Exponential2, e.Logarithm, e.Tanh, e.Sigmoid)
 _LONG_FUNCTION, _ITS_REGISTERS = 40, 10
@@ -48,31 +50,41 @@ class ElementWork(NamedTuple):
     length: int
     registers: int
     """For the values that are live at once, at the worst point."""
+    waiting_bytes: int
+    """Of all the values that wait for their last use, and so may be spilled."""
 
     @staticmethod
     def of(graph: KernelGraph, program: Iterable[Statement]) -> "ElementWork":
-        nodes, length, held, most = graph.coordinates.nodes, 0, 0, 0
-        live: dict[int, int] = {}
-        for each in reversed(list(walk(tuple(program)))):
+        nodes, length, held, most, waiting = graph.coordinates.nodes, 0, 0, 0, 0
+        live: dict[int, tuple[int, int]] = {}
+        for place, each in enumerate(reversed(list(walk(tuple(program))))):
             reads, writes = effects(each)
             own = _ACCESS * isinstance(each.operation, LOADS + STORES)
             if isinstance(each.operation, Assign) and not isinstance(nodes[each.links["DEST"]], VGPR):
                 own = sum(_length(expr, graph.target) for expr in postorder(each.operation.expression))
-            held -= sum(live.pop(tag, 0) for tag, _ in writes)
+            for words, last_use in (live.pop(tag) for tag, _ in writes if tag in live):
+                held, waiting = held - words, waiting + 4 * words * (place - last_use > 2)
             for tag, _ in reads:
                 if tag not in live and isinstance(node := nodes[tag], Storage) and not isinstance(node, VGPR):
-                    live[tag] = -(-node.dtype.bits // 32)
-                    held += live[tag]
+                    live[tag] = -(-node.dtype.bits // 32), place
+                    held += live[tag][0]
             length, most = length + own, max(most, held + _ITS_REGISTERS * (own >= _LONG_FUNCTION))
-        return ElementWork(length * (_SPILLED if most > _MOST_REGISTERS else 1), most)
+        return ElementWork(length * (_SPILLED if most > _MOST_REGISTERS else 1), most, waiting)
 
     def elements_at_once(self, registers: int) -> int:
         """How many a lane can work on without spilling, which may be none."""
         return min(registers - _FOR_OTHERS, _MOST_REGISTERS) // max(self.registers, 1)
 
-
-def noting_spills(graph: KernelGraph, elements_at_once: int) -> KernelGraph:
-    return graph if elements_at_once else evolve(graph, facts=graph.facts | {SPILLS})
+    def noting_spills(self, graph: KernelGraph, registers: int, slots: int) -> KernelGraph:
+        """The lowered graph, in which each lane has `slots` elements."""
+        if self.elements_at_once(registers):
+            return graph
+        if (needed := self.waiting_bytes * slots) > _MOST_SPILLED_BYTES:
+            raise LimitError(
+                f"this function keeps {self.registers} registers live, and could spill {needed} bytes in each lane; "
+                f"the limit is {_MOST_SPILLED_BYTES}, so split it into several kernels"
+            )
+        return evolve(graph, facts=graph.facts | {SPILLS})
 
 
 def length_penalty(length: float) -> float:
