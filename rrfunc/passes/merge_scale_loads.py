@@ -5,10 +5,10 @@ from collections import defaultdict
 from rrfunc.ir.addresses import Addresses
 from rrfunc.ir.dimensions import ThreadTile
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.expressions import FALSE, TRUE, DataFlowTag, Equal, Expr
+from rrfunc.ir.expressions import FALSE, TRUE, BitwiseNegate, DataFlowTag, Equal, Expr
 from rrfunc.ir.graph import KernelGraph, Statement, statement
 from rrfunc.ir.indexing import REVERSE, index_of
-from rrfunc.ir.operations import Assign, ConditionalOp, LoadGlobal
+from rrfunc.ir.operations import Assign, Break, ConditionalOp, LoadGlobal
 from rrfunc.ir.polynomial import partition_by_leaves
 from rrfunc.ir.simplify import conjunction, conjuncts, expand, simplify
 from rrfunc.ir.traversal import leaves
@@ -48,6 +48,15 @@ def _load(each: Statement) -> LoadGlobal:
     return each.operation
 
 
+def _masked_past_exits(editor: Editor, loop: Statement, start: int, place: int) -> Statement:
+    """The load at `place`, fit to be made at `start`. Where K is known, only the loop's exits kept it in range."""
+    each, counter = loop.body[place], editor.coordinate(loop.links["COORDINATE"])
+    if counter in leaves(mask := _load(each).mask):
+        return each
+    exits = [other.operation.condition for other in loop.body[start:place] if isinstance(other.operation, Break)]
+    return each.with_fields(mask=conjunction([mask, *(simplify(BitwiseNegate(condition)) for condition in exits)]))
+
+
 def _all_present(editor: Editor, loop: Statement, loads: list[Statement]) -> Expr:
     """The workgroup-wide condition that these loads are of neighbouring bytes, and that the last is in range."""
     first, last, coordinates = _load(loads[0]), _load(loads[-1]), editor.graph.coordinates
@@ -64,7 +73,7 @@ def _all_present(editor: Editor, loop: Statement, loads: list[Statement]) -> Exp
 
 def _merge(editor: Editor, loop: Statement, group: list[list[int]]) -> dict[int, list[Statement]]:
     """`group` has, for each of a tile's loads, the places of its copies. Return what replaces each."""
-    rows = [[loop.body[i] for i in places] for places in group]
+    rows = [[_masked_past_exits(editor, loop, places[0], i) for i in places] for places in group]
     condition = conjunction(_all_present(editor, loop, loads) for loads in rows)
     if condition is FALSE:
         return {}

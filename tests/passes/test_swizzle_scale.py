@@ -168,3 +168,16 @@ def test_data_in_any_order_can_have_swizzled_scales():
     b = rr.BlockScaled(np.ascontiguousarray(b.data), b.scales, 0)
 
     np.testing.assert_array_equal(kernel(a, b, device="emulator:gfx950"), expected)
+
+
+@pytest.mark.parametrize("depth", [640, 896, 1024])
+def test_merged_loads_stop_at_the_end_of_a_known_k(depth):
+    a, b = (rr.quantize(np.ones((rows, depth), np.float32), rr.fp4, axis=1) for rows in (64, 90))
+    spec = rr.ScaledTensor(rr.Tensor(rr.fp4, 2, sizes=(None, depth), align=16), rr.Tensor(rr.e8m0, 2, align=4), 1)
+    fields = {"tile": (128, 64, 128), "waves": (2, 1), "instruction": (32, 32, 64), "swizzle_scale": True}
+    for name in "ab":
+        fields |= {f"load_scale_{name}": "BufferToVGPR", f"swizzle_tile_{name}": (64, 16)}
+
+    kernel = rr.compile(rr.trace(lambda a, b: a @ b.T, spec, spec), "gfx950", rr.Schedule(prefetch=False, **fields))
+
+    assert (kernel(a, b, device="emulator") == depth).all()
