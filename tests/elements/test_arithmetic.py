@@ -170,3 +170,25 @@ def test_a_product_of_bytes_is_not_mistaken_for_a_dot_product(target):
 
     x = np.arange(-128, 128).astype(np.int8)
     np.testing.assert_array_equal(rr.jit(rounded_square, device=f"emulator:{target}")(x), rounded_square(x))
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx950", "gfx1201"])
+@pytest.mark.parametrize("dtype", [rr.f64, rr.f32, rr.f16, rr.bf16], ids=str)
+def test_taking_from_zero_is_no_negation(dtype, target):
+    def signs(x, y):
+        fused = rr.fma(x, -1.0, 0.0) if dtype is not rr.bf16 else x
+        return (
+            fused * y,
+            (0.0 - x) * y,
+            (-x + 0.0) * y,
+            y / (0 - x),
+            (x * -1.0 + 0.0) * y,
+            (-0.0 - x) * y,
+            (0.0 - x * y) * y,
+        )
+
+    x, y = np.array([[0.0, -0.0, 2.0, 0.0], [1.0, 1.0, 1.0, -2.0]]).astype(dtype.numpy)
+    with np.errstate(divide="ignore"):
+        expected = tuple(each.astype(dtype.numpy) for each in signs(x, y))
+
+    rr.testing.assert_same_bits(rr.jit(signs, f"emulator:{target}")(x, y), expected)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from rrfunc.codegen.builder import Builder, Value, integer
 from rrfunc.codegen.elements import primitives as p
 from rrfunc.codegen.elements import transcendentals
-from rrfunc.codegen.elements.arithmetic import next_random_number
+from rrfunc.codegen.elements.arithmetic import multiply_add, next_random_number
 from rrfunc.codegen.elements.primitives import each_element, emit, expand
 from rrfunc.ir import expressions as e
 from rrfunc.ir.expressions import Expr
+from rrfunc.ir.traversal import map_operands
 from rrfunc.numerics.dtypes import f32, f64
 from rrfunc.targets import Amd
 
@@ -51,3 +52,18 @@ def _quotient(expr: p.TruncatedQuotient, *_: object) -> Expr:
 @expand.register(e.RandomNumber, Amd)
 def _random_number(expr: e.RandomNumber, target: Amd, _: int) -> Expr:
     return expr if target.name in _WITH_PRNG else next_random_number(expr)
+
+
+@expand.register((e.Add, e.Subtract), Amd)
+def _with_hidden_zero(expr: Expr, *_: object) -> Expr:
+    """LLVM 22 takes 0 - x, and all that it rewrites to that, for -x. Where x is 0, they differ in sign."""
+    if not expr.dtype.is_float:
+        return expr
+    return map_operands(expr, lambda each: p.Opaque(each) if _is_zero(each) else each)
+
+
+expand.register(e.MultiplyAdd, Amd)(lambda expr, *_: _with_hidden_zero(multiply_add(expr)))
+
+
+def _is_zero(expr: Expr) -> bool:
+    return _is_zero(expr.operand) if isinstance(expr, e.Convert) else isinstance(expr, e.Literal) and not expr.bits

@@ -32,7 +32,7 @@ def _absolute(expr: e.Absolute, *_: object) -> Expr:
 
 
 @expand.register(e.MultiplyAdd, Target)
-def _multiply_add(expr: e.MultiplyAdd, *_: object) -> Expr:
+def multiply_add(expr: e.MultiplyAdd, *_: object) -> Expr:
     return expr if expr.dtype.is_float else expr.lhs * expr.rhs + expr.addend
 
 
