@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from rrfunc.codegen import far_jumps, gfx1250
+from rrfunc.codegen import far_jumps, gfx950, gfx1250
 from rrfunc.codegen.linker import link
 from rrfunc.errors import GraphError
 from rrfunc.forks import held_across_forks
@@ -104,9 +104,10 @@ def _emit(llvm_ir: str, target: Target, method: str) -> Any:
     if target.name == "gfx1250":
         far_jumps.refuse_added_pc(code := emitted(gfx1250.prepare_module(llvm_ir), options | gfx1250.options(llvm_ir)))
         return code
-    if llvm_ir.count("\n") < far_jumps.LIKELY_LINES and not far_jumps.has_far_jump(code := emitted(llvm_ir, options)):
-        return code
-    return emitted(llvm_ir, options | far_jumps.NO_CONDITION_ACROSS_BRANCHES)
+    text = gfx950.prepare_module(llvm_ir)
+    if text.count("\n") >= far_jumps.LIKELY_LINES or far_jumps.has_far_jump(code := emitted(text, options)):
+        code = emitted(text, options | far_jumps.NO_CONDITION_ACROSS_BRANCHES)
+    return code if text == llvm_ir else gfx950.finish(code)
 
 
 def relocatable(llvm_ir: str, target: Target | str) -> bytes:

@@ -79,6 +79,8 @@ def _comparing(kind: type[e.Comparison]) -> Function:
         dtype = common_type((lhs, rhs))
         if lhs.dtype.is_float or rhs.dtype.is_float or _all_fit((lhs, rhs), dtype):
             return kind(lhs.to(dtype), rhs.to(dtype))
+        if bool_ in (lhs.dtype, rhs.dtype):  # Only with integers does NumPy compare a number that fits no type.
+            return kind(lhs.to(dtype), rhs.to(dtype))
         if lhs.huge or rhs.huge:  # It is beyond every value of the other side.
             return kind(*[literal((each.huge > 0) - (each.huge < 0)) for each in (lhs, rhs)])
         if {lhs.dtype.kind, rhs.dtype.kind} != {"signed", "unsigned"} or u64 not in (lhs.dtype, rhs.dtype):

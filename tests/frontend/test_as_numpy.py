@@ -69,6 +69,8 @@ REFUSED = {
     "a sum that leaves the type": (lambda x, n: x // (n + 1), U8, 255),
     "a difference that leaves the type": (lambda x, n: np.minimum(x, n - 1), I8, 256),
     "a huge constant": (lambda x: x + 2**70, I8),
+    "bools beside a huge constant": (lambda x: x < 2**64, np.array([True])),
+    "bools beside a huge number": (lambda x, n: x < n, np.array([True]), 2**64),
     "a division by zero": (lambda x, n: x * (1 / n), F32, 0),
     "+= on an argument": (changing_its_argument, F32),
     "/= on integers": (into_integers, I8),
