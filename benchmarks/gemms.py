@@ -79,7 +79,7 @@ class Gemm:
     def _operand(self, rows, k, side, random):
         import numpy as np
 
-        from rrfunc.numerics.stored import Stored
+        from rrfunc.arrays.stored import Stored
 
         def stored(dtype, depth, draw, layout=None):
             shape, axis = (rows, depth)[:: -1 if side else 1], 1 - side if layout or self._is_along_k(side) else side

@@ -25,7 +25,7 @@ from benchmarks.gemms import twin_of
 from benchmarks.model_shapes import built
 from benchmarks.peers import triton_amd
 from rrfunc import emulator
-from rrfunc.gemm.client.suite import MODEL_LAYERS
+from rrfunc.rocroller.suite import MODEL_LAYERS
 from rrfunc.targets import as_target
 
 LOOPS = {

@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 
 import rrfunc as rr
-from rrfunc.gemm.client.suite import MODEL_LAYERS
+from rrfunc.rocroller.suite import MODEL_LAYERS
 
 TYPES = {
     "bf16": (rr.bf16, rr.bf16),

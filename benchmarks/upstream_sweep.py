@@ -23,9 +23,9 @@ from rrfunc.cli.flags import GemmParser
 from rrfunc.emulator.listing import parse
 from rrfunc.emulator.static import loops, main_loop_header
 from rrfunc.errors import Error
-from rrfunc.gemm.client.job import plan
-from rrfunc.gemm.client.running import run
-from rrfunc.gemm.tuning.workers import run_each
+from rrfunc.rocroller.job import plan
+from rrfunc.rocroller.running import run
+from rrfunc.tuning.workers import run_each
 
 STREAM_K = {"None": None, "Standard": "standard", "TwoTile": "two_tile", "TwoTileDPFirst": "two_tile_dp_first"}
 BITS = {"float": 32, "half": 16, "bf16": 16, "fp8": 8, "bf8": 8, "fp6": 6, "bf6": 6, "fp4": 4}

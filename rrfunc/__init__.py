@@ -8,6 +8,11 @@ from rrfunc import forks  # First, since a fork must wait for any later import.
 
 if TYPE_CHECKING:
     from rrfunc import emulator, ir, testing
+    from rrfunc.arrays.arranging import apply_layout, pad_for_layout, undo_layout
+    from rrfunc.arrays.block_scaled import BlockScaled
+    from rrfunc.arrays.packing import pack, unpack
+    from rrfunc.arrays.quantize import quantize
+    from rrfunc.arrays.stored import Stored
     from rrfunc.errors import (
         ArgumentError,
         CommandError,
@@ -50,9 +55,6 @@ if TYPE_CHECKING:
         tanh,
         where,
     )
-    from rrfunc.gemm.matmul import matmul
-    from rrfunc.gemm.tuning.autotune import autotune
-    from rrfunc.gemm.tuning.bulk import compile_many
     from rrfunc.interpreter import interpret
     from rrfunc.ir.forms.difference import diff
     from rrfunc.ir.forms.dot import to_dot
@@ -60,8 +62,7 @@ if TYPE_CHECKING:
     from rrfunc.ir.graph import KernelGraph
     from rrfunc.ir.schedule import Schedule
     from rrfunc.ir.verify import verify
-    from rrfunc.numerics.arranging import apply_layout, pad_for_layout, undo_layout
-    from rrfunc.numerics.block_scaled import BlockScaled
+    from rrfunc.library.matmul import matmul
     from rrfunc.numerics.dtypes import (
         DataType,
         bf6,
@@ -87,9 +88,6 @@ if TYPE_CHECKING:
         u64,
     )
     from rrfunc.numerics.layouts import Layout, pre_swizzle_scale, pre_swizzle_scale_gfx950, pre_tile
-    from rrfunc.numerics.packing import pack, unpack
-    from rrfunc.numerics.quantize import quantize
-    from rrfunc.numerics.stored import Stored
     from rrfunc.passes.declaration import declare_pass
     from rrfunc.passes.default import default_pipeline
     from rrfunc.passes.pipeline import Pipeline
@@ -98,7 +96,9 @@ if TYPE_CHECKING:
     from rrfunc.runtime.devices.emulator import Emulator
     from rrfunc.runtime.jit import Jit, jit
     from rrfunc.runtime.kernel import Kernel, load
-    from rrfunc.runtime.torch_op import torch_op
+    from rrfunc.torch.operator import torch_op
+    from rrfunc.tuning.autotune import autotune
+    from rrfunc.tuning.bulk import compile_many
 
 __version__ = "0.1.0"
 _IMPORTED_AT = time.time_ns()
@@ -114,9 +114,9 @@ _NAMES = {
         "abs block_scale clip exp exp2 fma gelu isnan log logical_and logical_not logical_or maximum minimum"
         " random_bits random_number random_state relu sigmoid silu sqrt stochastic_round tanh where"
     ),
-    "gemm.matmul": "matmul",
-    "gemm.tuning.autotune": "autotune",
-    "gemm.tuning.bulk": "compile_many",
+    "library.matmul": "matmul",
+    "tuning.autotune": "autotune",
+    "tuning.bulk": "compile_many",
     "interpreter": "interpret",
     "ir.forms.difference": "diff",
     "ir.forms.dot": "to_dot",
@@ -124,15 +124,15 @@ _NAMES = {
     "ir.graph": "KernelGraph",
     "ir.schedule": "Schedule",
     "ir.verify": "verify",
-    "numerics.arranging": "apply_layout pad_for_layout undo_layout",
-    "numerics.block_scaled": "BlockScaled",
+    "arrays.arranging": "apply_layout pad_for_layout undo_layout",
+    "arrays.block_scaled": "BlockScaled",
     "numerics.dtypes": (
         "DataType bf6 bf8 bf8_fnuz bf16 bool_ e8m0 f16 f32 f64 fp4 fp6 fp8 fp8_fnuz i8 i16 i32 i64 u8 u16 u32 u64"
     ),
     "numerics.layouts": "Layout pre_swizzle_scale pre_swizzle_scale_gfx950 pre_tile",
-    "numerics.packing": "pack unpack",
-    "numerics.quantize": "quantize",
-    "numerics.stored": "Stored",
+    "arrays.packing": "pack unpack",
+    "arrays.quantize": "quantize",
+    "arrays.stored": "Stored",
     "passes.declaration": "declare_pass",
     "passes.default": "default_pipeline",
     "passes.pipeline": "Pipeline",
@@ -141,7 +141,7 @@ _NAMES = {
     "runtime.devices.emulator": "Emulator",
     "runtime.jit": "Jit jit",
     "runtime.kernel": "Kernel load",
-    "runtime.torch_op": "torch_op",
+    "torch.operator": "torch_op",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -16,8 +16,8 @@ def run(words: Sequence[str]) -> Exit:
     flags, arguments, graphs = parser.parse(words)
 
     from rrfunc.explain import explain
-    from rrfunc.gemm.client.job import merge_files, plan
     from rrfunc.ir.forms.saving import load_graph
+    from rrfunc.rocroller.job import merge_files, plan
 
     if len(graphs) + bool(flags or files_named(arguments)) > 1:
         raise ArgumentError(f"give one saved graph or the flags of a GEMM, not both; {graphs[0]!r} belongs to no flag")

@@ -8,9 +8,9 @@ from typing import Any
 
 from rrfunc.cli import Parser
 from rrfunc.errors import ArgumentError
-from rrfunc.gemm.client.options import Group, Settings, read_value
-from rrfunc.gemm.client.shorthands import ALL_SPECS, expand
-from rrfunc.gemm.client.values import BOOLEANS, boolean
+from rrfunc.rocroller.options import Group, Settings, read_value
+from rrfunc.rocroller.shorthands import ALL_SPECS, expand
+from rrfunc.rocroller.values import BOOLEANS, boolean
 
 GROUP_TITLES: dict[Group, str] = {
     "problem": "the problem",

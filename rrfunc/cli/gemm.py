@@ -25,10 +25,10 @@ from rrfunc.cli.outputs import Outputs, say_written
 from rrfunc.cli.printing import say, say_notes
 from rrfunc.errors import ArgumentError, EmulatorError, InterpreterError
 from rrfunc.files import is_same_file, write_atomically
-from rrfunc.gemm.client.options import Settings
+from rrfunc.rocroller.options import Settings
 
 if TYPE_CHECKING:
-    from rrfunc.gemm.client.job import Generated, Job
+    from rrfunc.rocroller.job import Generated, Job
 
 ACTIONS = ("generate", "validate", "benchmark")
 TAKING_A_FILE = ("info", "example", "exampleProblem")
@@ -45,7 +45,7 @@ def run(words: Sequence[str]) -> Exit:
     flags, arguments, rest = parser.parse(words, _SUBCOMMANDS)
     steps = _steps(rest) or dict.fromkeys(["benchmark"] if arguments.load else ["generate", "benchmark"], Path())
 
-    from rrfunc.gemm.client.job import merge_files, plan
+    from rrfunc.rocroller.job import merge_files, plan
 
     settings, file_notes = merge_files(flags, files_named(arguments))
     is_run = "validate" in steps or "benchmark" in steps
@@ -64,7 +64,7 @@ def run(words: Sequence[str]) -> Exit:
     if "info" in steps:
         _describe(steps["info"])
     if arguments.load:
-        from rrfunc.gemm.client.saved import load_kernel
+        from rrfunc.rocroller.saved import load_kernel
 
         generated = load_kernel(arguments.load, settings)
         say("loaded", arguments.load)
@@ -99,7 +99,7 @@ def _claim_named_files(
     if is_read_as_found(steps.get("info")):
         inputs.append(steps["info"])
     if is_read_as_found(arguments.load):
-        from rrfunc.gemm.client.saved import description_of
+        from rrfunc.rocroller.saved import description_of
 
         inputs += [arguments.load, description_of(arguments.load)]
     outputs = Outputs(inputs)
@@ -114,7 +114,7 @@ def _claim_named_files(
 
 def _claim_kernels(outputs: Outputs, paths: dict[str, Path]) -> None:
     for suffix, path in paths.items():
-        from rrfunc.gemm.client.saved import check_replaceable, files_of
+        from rrfunc.rocroller.saved import check_replaceable, files_of
 
         outputs.claim(path, _KERNEL_FORMS[suffix])
         for description in files_of(path)[1:]:
@@ -125,7 +125,7 @@ def _claim_kernels(outputs: Outputs, paths: dict[str, Path]) -> None:
 def _write_examples(job: "Job", steps: dict[str, Path]) -> None:
     for name in _EXAMPLES:
         if name in steps:
-            from rrfunc.gemm.client.files import problem_document, solution_document, write_document
+            from rrfunc.rocroller.files import problem_document, solution_document, write_document
 
             document = solution_document if name == "example" else problem_document
             write_document(steps[name], document(job.solved_options()))
@@ -133,7 +133,7 @@ def _write_examples(job: "Job", steps: dict[str, Path]) -> None:
 
 
 def _describe(path: Path) -> None:
-    from rrfunc.gemm.client.saved import code_object_metadata
+    from rrfunc.rocroller.saved import code_object_metadata
 
     print(code_object_metadata(path), end="")
 
@@ -145,7 +145,7 @@ def _generate(job: "Job", kernels: dict[str, str], outputs: Outputs) -> "Generat
     paths = {suffix: Path(name or job.kernel_name(kernel.schedule) + suffix) for suffix, name in kernels.items()}
     _claim_kernels(outputs, paths)
     for suffix, path in paths.items():
-        from rrfunc.gemm.client.saved import files_of, save_kernel
+        from rrfunc.rocroller.saved import files_of, save_kernel
 
         save_kernel(job, kernel, path, kernel.assembly.encode() if suffix == ".s" else kernel.code_object)
         say_written(*files_of(path))
@@ -181,9 +181,9 @@ def _finish(generated: "Generated", is_run: bool, benchmark: bool, outputs: Outp
 
 
 def _run(generated: "Generated", benchmark: bool) -> Exit:
-    from rrfunc.gemm.client import running
-    from rrfunc.gemm.client.files import write_document
-    from rrfunc.gemm.client.notes import timing_notes
+    from rrfunc.rocroller import running
+    from rrfunc.rocroller.files import write_document
+    from rrfunc.rocroller.notes import timing_notes
 
     job = generated.job
     try:

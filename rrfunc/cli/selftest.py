@@ -10,8 +10,8 @@ from rrfunc.cli import Exit, Parser
 from rrfunc.errors import ArgumentError, DeviceError, Error, ScheduleError, TargetError
 
 if TYPE_CHECKING:
-    from rrfunc.gemm.client.job import Generated
-    from rrfunc.gemm.client.suite import Case
+    from rrfunc.rocroller.job import Generated
+    from rrfunc.rocroller.suite import Case
 
 
 def run(words: Sequence[str]) -> Exit:
@@ -21,9 +21,9 @@ def run(words: Sequence[str]) -> Exit:
     parser.add_argument("--yaml", metavar="FILE", type=Path, help="a file for every case's solution and result")
     arguments = parser.parse_args(words)
 
-    from rrfunc.gemm.client.files import write_document
-    from rrfunc.gemm.client.job import find_device
-    from rrfunc.gemm.client.suite import cases
+    from rrfunc.rocroller.files import write_document
+    from rrfunc.rocroller.job import find_device
+    from rrfunc.rocroller.suite import cases
 
     device = find_device(arguments.device, None)
     if arguments.device is None and device.name.startswith("emulator"):
@@ -47,9 +47,9 @@ def run(words: Sequence[str]) -> Exit:
 
 def _try(case: "Case", device: str, target: str, kernels: dict[bytes, str]) -> dict[str, Any]:
     """`kernels` names the first layer that chose each code object."""
-    from rrfunc.gemm.client import running
-    from rrfunc.gemm.client.job import plan
-    from rrfunc.gemm.client.suite import on_smaller_problem
+    from rrfunc.rocroller import running
+    from rrfunc.rocroller.job import plan
+    from rrfunc.rocroller.suite import on_smaller_problem
 
     try:
         seconds = 1 if case.is_layer else 5

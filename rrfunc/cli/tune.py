@@ -15,8 +15,8 @@ from rrfunc.cli.printing import say, say_notes
 from rrfunc.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from rrfunc.gemm.client.job import Job
-    from rrfunc.gemm.tuning.search import Tuning
+    from rrfunc.rocroller.job import Job
+    from rrfunc.tuning.search import Tuning
 
 SHOWN = 5
 
@@ -34,9 +34,9 @@ def run(words: Sequence[str]) -> Exit:
     if arguments.output:
         Outputs(files_named(arguments)).claim(arguments.output, "the best solution")
 
-    from rrfunc.gemm.client.job import merge_files, plan
-    from rrfunc.gemm.client.tuning import tune
-    from rrfunc.gemm.tuning.search import Interrupted
+    from rrfunc.rocroller.job import merge_files, plan
+    from rrfunc.rocroller.tuning import tune
+    from rrfunc.tuning.search import Interrupted
 
     job = plan(*merge_files(flags, files_named(arguments)))
     say_notes(job.notes)
@@ -52,7 +52,7 @@ def run(words: Sequence[str]) -> Exit:
 
 
 def _report(job: "Job", tuning: "Tuning", output: Path | None) -> None:
-    from rrfunc.gemm.client.files import solution_document, write_document
+    from rrfunc.rocroller.files import solution_document, write_document
 
     for rank, trial in enumerate(tuning.trials[:SHOWN], 1):
         say(str(rank), f"{tuning.describe(trial)}: {tuning.changes(trial)}")

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from rrfunc.binding.binder import Binder, Binding
-from rrfunc.binding.indices import Indices
+from rrfunc.arrays.binding.binder import Binder, Binding
+from rrfunc.arrays.pytorch import with_bookkeeping
+from rrfunc.arrays.views import HOST
 from rrfunc.errors import ArgumentError, InterpreterError, LimitError
 from rrfunc.interpreter.control import run
 from rrfunc.interpreter.data import Origins
 from rrfunc.interpreter.machine import Lanes, Tensors, workgroup_batches
 from rrfunc.interpreter.memory import Memory, WritableMemory
 from rrfunc.ir.graph import KernelGraph, require_graph
+from rrfunc.ir.host_indices import Indices
 from rrfunc.ir.signature import Parameter
-from rrfunc.numerics.pytorch import with_bookkeeping
-from rrfunc.numerics.views import HOST
 
 LANE_LIMIT = 1 << 26
 

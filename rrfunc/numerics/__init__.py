@@ -1,1 +1,1 @@
-"""Number formats, packing, MX quantisation and host layouts of scales."""
+"""Number formats, and the orders in which matrices are stored."""

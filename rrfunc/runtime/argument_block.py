@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from rrfunc.binding.indices import Indices
 from rrfunc.codegen.manifest import KernelArgument, Manifest
+from rrfunc.ir.host_indices import Indices
 from rrfunc.numerics import dtypes
 from rrfunc.numerics.dtypes import DataType
 

@@ -7,28 +7,28 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from rrfunc import emulator
-from rrfunc.binding.allocation import torch_allocator
-from rrfunc.binding.arguments import NUMBERS
-from rrfunc.binding.binder import Binder, Binding
-from rrfunc.errors import ArgumentError, DeviceError, LimitError
-from rrfunc.numerics.dlpack import consumer_stream
-from rrfunc.numerics.pytorch import (
+from rrfunc.arrays.binding.allocation import torch_allocator
+from rrfunc.arrays.binding.arguments import NUMBERS
+from rrfunc.arrays.binding.binder import Binder, Binding
+from rrfunc.arrays.dlpack import consumer_stream
+from rrfunc.arrays.pytorch import (
     Bookkeeping,
     bookkeeping_for,
     is_under_torch_compile,
     outside_the_graph,
     with_bookkeeping,
 )
-from rrfunc.numerics.views import HOST, Shape, is_torch, view_of
+from rrfunc.arrays.views import HOST, Shape, is_torch, view_of
+from rrfunc.errors import ArgumentError, DeviceError, LimitError
 from rrfunc.runtime.argument_block import LaunchIndices
 from rrfunc.runtime.devices import streams
 from rrfunc.runtime.devices.arrays import DeviceArray
 from rrfunc.runtime.devices.choice import DeviceName, choose_device
 from rrfunc.runtime.devices.driver import Driver
 from rrfunc.runtime.devices.emulator import Emulator
-from rrfunc.runtime.glance import ALIGNMENT_SEEN, glance
+from rrfunc.runtime.example_call import nominal_call
 from rrfunc.runtime.gpu_launch import GpuLaunch
-from rrfunc.runtime.nominal import nominal_call
+from rrfunc.runtime.launch_key import ALIGNMENT_SEEN, glance
 
 if TYPE_CHECKING:
     from rrfunc.runtime.kernel import Kernel

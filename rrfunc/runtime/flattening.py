@@ -5,13 +5,13 @@ from math import prod
 
 from attrs import evolve
 
+from rrfunc.arrays.views import Geometry, contiguous_strides
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.frontend import Command, ScaledTensor, Tensor
 from rrfunc.frontend import operations as ops
 from rrfunc.ir.expressions import ONE, ZERO, Argument, Equal, Expr, Multiply, literal
 from rrfunc.ir.signature import LARGE_LIMIT, Assumption, Parameter
 from rrfunc.ir.traversal import map_expressions, rewriter
-from rrfunc.numerics.views import Geometry, contiguous_strides
 
 
 def is_flat_work(command: Command) -> bool:

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rrfunc.binding.allocation import torch_allocator
-from rrfunc.binding.arguments import accept_python_number, accept_scalar
-from rrfunc.binding.binder import Binder, Binding
-from rrfunc.binding.derived import derive
-from rrfunc.binding.overlap import is_same_array
+from rrfunc.arrays.binding.allocation import torch_allocator
+from rrfunc.arrays.binding.arguments import accept_python_number, accept_scalar
+from rrfunc.arrays.binding.binder import Binder, Binding
+from rrfunc.arrays.binding.derived import derive
+from rrfunc.arrays.binding.overlap import is_same_array
+from rrfunc.arrays.views import Geometry, is_torch
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.errors import ArgumentError
 from rrfunc.ir.signature import Parameter
 from rrfunc.numerics.dtypes import u8
-from rrfunc.numerics.views import Geometry, is_torch
 from rrfunc.runtime.argument_block import NATIVE_CODES, ArgumentBlock, LaunchIndices
 from rrfunc.runtime.devices import streams
 from rrfunc.runtime.devices.arrays import DeviceArray

@@ -6,14 +6,14 @@ from collections.abc import Callable, Hashable
 from types import CodeType
 from typing import Any, TypeAlias, overload
 
-from rrfunc.binding.binder import as_outputs
+from rrfunc.arrays.binding.binder import as_outputs
+from rrfunc.arrays.pytorch import is_under_torch_compile, outside_the_graph
+from rrfunc.arrays.views import HOST, View, view_of
 from rrfunc.errors import ArgumentError, ScheduleError
 from rrfunc.frontend import Command, Spec
 from rrfunc.frontend.traced import recording_of
 from rrfunc.frontend.tracing import argument_labels
 from rrfunc.ir.schedule import Schedule
-from rrfunc.numerics.pytorch import is_under_torch_compile, outside_the_graph
-from rrfunc.numerics.views import HOST, View, view_of
 from rrfunc.passes.declaration import PassFunction
 from rrfunc.runtime.calling import Repeat, Repeater
 from rrfunc.runtime.captures import Captures

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rrfunc.binding.arguments import any_view
-from rrfunc.binding.overlap import rows_overlap
+from rrfunc.arrays.binding.arguments import any_view
+from rrfunc.arrays.binding.overlap import rows_overlap
+from rrfunc.arrays.block_scaled import BlockScaled
+from rrfunc.arrays.views import HOST, Geometry, Shape, View
 from rrfunc.errors import ArgumentError
 from rrfunc.frontend import Scalar, ScaledTensor, Spec, Tensor
 from rrfunc.ir.signature import SIZE_LIMIT, SPAN_LIMIT, WIDEST_ACCESS
-from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import DataType, as_dtype, bool_, f64, i64
-from rrfunc.numerics.views import HOST, Geometry, Shape, View
 
 SCALED_DEPTH = 128
 """The K of a scaled instruction. Where it divides the block axis, no instruction is cut short."""

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
-from rrfunc.binding.binder import as_outputs
+from rrfunc.arrays.binding.binder import as_outputs
+from rrfunc.arrays.views import Geometry, Shape, View, contiguous_strides, storage_bits, view_of
 from rrfunc.errors import ArgumentError
 from rrfunc.frontend import Command, Spec, Tensor, trace
 from rrfunc.ir.schedule import Schedule
-from rrfunc.numerics.views import Geometry, Shape, View, contiguous_strides, storage_bits, view_of
 from rrfunc.passes.declaration import PassFunction
 from rrfunc.runtime.compiling import lower
 from rrfunc.runtime.extents import Extents, extents_of

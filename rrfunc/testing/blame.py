@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from rrfunc.binding.samples import summable_like
+from rrfunc.arrays.binding.samples import summable_like
 from rrfunc.errors import Error, GraphError
 from rrfunc.interpreter import interpret
 from rrfunc.ir.forms.difference import diff

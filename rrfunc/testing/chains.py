@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-from rrfunc.binding.samples import EXACT_LIMIT
+from rrfunc.arrays.binding.samples import EXACT_LIMIT
 from rrfunc.numerics.dtypes import DTYPES, DataType, bf8, bf16, f16, f32, f64, fp8, i8, i32, i64, u8, u32
 
 ELEMENT_TYPES = (f32, f16, i32, u32, f32, bf16, f64, i8, u8, i64, f32, u32, i32, f16)

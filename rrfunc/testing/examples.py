@@ -10,17 +10,17 @@ from attrs import frozen
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from rrfunc.binding.indices import Indices
-from rrfunc.binding.samples import make_arguments
+from rrfunc.arrays.binding.samples import make_arguments
+from rrfunc.arrays.block_scaled import BlockScaled
+from rrfunc.arrays.views import Shape
 from rrfunc.errors import ArgumentError, ScheduleError
 from rrfunc.frontend import Command, Scalar, ScaledTensor, Tensor, translate
 from rrfunc.ir.expressions import Argument, Equal, Expr, literal
 from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.host_indices import Indices
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.traversal import leaves
-from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import bool_
-from rrfunc.numerics.views import Shape
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which
 from rrfunc.targets import TARGETS, Target

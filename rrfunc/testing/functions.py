@@ -10,13 +10,13 @@ import numpy as np
 from attrs import evolve, frozen
 from hypothesis import strategies as st
 
-from rrfunc.binding.samples import EXACT_LIMIT, SCALE_EXPONENT
+from rrfunc.arrays.binding.samples import EXACT_LIMIT, SCALE_EXPONENT
+from rrfunc.arrays.block_scaled import BlockScaled
+from rrfunc.arrays.stored import Stored
+from rrfunc.arrays.views import Shape
 from rrfunc.frontend import Command, Scalar, ScaledTensor, Spec, functions, trace
 from rrfunc.numerics import dtypes as t
-from rrfunc.numerics.block_scaled import BlockScaled
 from rrfunc.numerics.dtypes import DataType
-from rrfunc.numerics.stored import Stored
-from rrfunc.numerics.views import Shape
 from rrfunc.testing.chains import ELEMENT_TYPES, Chain, Value, rarely, steps
 from rrfunc.testing.operands import (
     OPERANDS,

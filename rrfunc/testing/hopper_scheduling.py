@@ -4,11 +4,11 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from rrfunc.analysis.products import Product, instructions_for
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import STREAM_K_MODES
-from rrfunc.passes.hopper.fragments import WAVE_ROWS, first_side
-from rrfunc.passes.hopper.routes import COPIED
-from rrfunc.passes.support.products import Product, instructions_for
+from rrfunc.passes.tile.fragments import WAVE_ROWS, first_side
+from rrfunc.schedule.hopper.routes import COPIED
 from rrfunc.targets import Mma
 
 

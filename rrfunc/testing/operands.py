@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
+from rrfunc.arrays.block_scaled import BLOCK
+from rrfunc.arrays.views import Shape
 from rrfunc.frontend import ScaledTensor, Tensor
 from rrfunc.numerics import dtypes as t
-from rrfunc.numerics.block_scaled import BLOCK
 from rrfunc.numerics.dtypes import DataType
 from rrfunc.numerics.layouts import Layout, pre_swizzle_scale, pre_swizzle_scale_gfx950, pre_tile
-from rrfunc.numerics.views import Shape
 from rrfunc.testing.chains import rarely
 
 Operands = tuple[DataType, DataType, bool, bool]

@@ -5,10 +5,10 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from rrfunc.analysis.products import Product, instructions_for, products
+from rrfunc.analysis.tensors import View
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import LOAD_PATHS, LONGEST_SIDE, STORE_PATHS, STREAM_K_MODES, Schedule
-from rrfunc.passes.support.products import Product, instructions_for, products
-from rrfunc.passes.support.tensors import View
 from rrfunc.targets import Instruction, Mma, Target
 from rrfunc.testing.chains import rarely
 from rrfunc.testing.hopper_scheduling import tensor_core_fields

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import rrfunc as rr
 from rrfunc.cli.flags import GemmParser
-from rrfunc.gemm.client.files import read_document
-from rrfunc.gemm.client.job import merge_files, plan
+from rrfunc.rocroller.files import read_document
+from rrfunc.rocroller.job import merge_files, plan
 from tests.cli.support import MXFP4, SMALL
 
 

@@ -4,10 +4,10 @@ import pytest
 import yaml
 
 import rrfunc as rr
-from rrfunc.gemm.client.job import plan
-from rrfunc.gemm.client.suite import MODEL_LAYERS, cases
+from rrfunc.rocroller.job import plan
+from rrfunc.rocroller.suite import MODEL_LAYERS, cases
 from tests.cli.support import SMALL
-from tests.gemm.support import gpus
+from tests.library.support import gpus
 
 
 def test_version_and_unknown_command(rrfunc):

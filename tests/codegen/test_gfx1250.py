@@ -7,7 +7,7 @@ import pytest
 
 import rrfunc as rr
 from rrfunc.codegen import gfx1250, llvm
-from rrfunc.gemm.client.job import plan
+from rrfunc.rocroller.job import plan
 from tests.codegen.objects import assemble, meaning, with_lld
 
 FP8 = rr.Tensor(rr.fp8, rank=2, align=16, multiples=(16, 128))

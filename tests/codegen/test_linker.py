@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rrfunc as rr
 from rrfunc.codegen import llvm
 from rrfunc.codegen.linker import link
-from rrfunc.gemm.client.job import plan
+from rrfunc.rocroller.job import plan
 from tests.codegen.objects import assemble, meaning, structure, with_lld
 
 MX = {"type_A": "fp4", "type_B": "fp4", "scale_A": "Separate", "scale_B": "Separate", "trans_A": "T"}
@@ -97,7 +97,7 @@ def test_damaged_object_is_linked_or_refused(small_object, data):
 def test_bytes_do_not_depend_on_the_hash_seed():
     script = f"""
 import hashlib, rrfunc as rr
-from rrfunc.gemm.client.job import plan
+from rrfunc.rocroller.job import plan
 from rrfunc.runtime.manifests import manifest_to_json
 fused = rr.trace(lambda x, y: (rr.silu(x * y), x - y), rr.Tensor(rr.bf16, 2), rr.Tensor(rr.f32, 1))
 jobs = [plan({KERNELS["gfx942"]} | {{"arch": "gfx942"}}), plan({MX} | {{"arch": "gfx950", "swizzleScale": True}})]

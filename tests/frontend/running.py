@@ -4,7 +4,7 @@ import numpy as np
 
 import rrfunc as rr
 from rrfunc.numerics.dtypes import as_dtype
-from tests.elements.harness import assert_same
+from tests.codegen.elements.harness import assert_same
 
 
 def integers(*shape, dtype=rr.f32, seed=0):

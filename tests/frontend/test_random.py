@@ -7,7 +7,7 @@ import rrfunc as rr
 from rrfunc.frontend.random import first_value
 from rrfunc.ir.evaluate import evaluate
 from rrfunc.ir.expressions import literal
-from tests.elements.harness import EMULATED, assert_same
+from tests.codegen.elements.harness import EMULATED, assert_same
 from tests.frontend.commands import matrix
 from tests.frontend.running import assert_gives, assert_like_numpy, integers
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, reject, seed, settings
 
 import rrfunc as rr
-from rrfunc.passes.hopper.routes import BULK
 from rrfunc.runtime.devices.choice import open_gpu
+from rrfunc.schedule.hopper.routes import BULK
 from rrfunc.testing import assert_same_bits, cases, computations
-from tests.gemm.support import assert_equal, operands
 from tests.hopper.cases import PRODUCTS, TARGET, assert_results, narrowed, plain, values
+from tests.library.support import assert_equal, operands
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import rrfunc as rr
 from rrfunc.ir import hopper as ops
 from rrfunc.ir import transform
 from rrfunc.ir.expressions import ZERO
-from rrfunc.passes.hopper.declared import HOPPER_PASSES
+from rrfunc.passes.lane.declared import HOPPER_PASSES
 from rrfunc.testing import cases, check_pass, products
 from tests.hopper.cases import PRODUCTS, TARGET, assert_results, translated
 

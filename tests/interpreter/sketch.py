@@ -5,7 +5,7 @@ import numpy as np
 import rrfunc as rr
 from rrfunc import ir
 from rrfunc.ir import statement
-from rrfunc.passes.support.chains import hardware
+from rrfunc.ir.chains import hardware
 
 LANES = 128
 SIZE = 2 * LANES

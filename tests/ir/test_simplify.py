@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rrfunc.binding.indices import Indices
 from rrfunc.ir import expressions as e
+from rrfunc.ir.host_indices import Indices
 from rrfunc.ir.ranges import value_range
 from rrfunc.ir.simplify import Substitution, simplify
 from rrfunc.ir.traversal import leaves, rewrite

@@ -9,7 +9,7 @@ import rrfunc as rr
 from rrfunc.emulator.listing import parse
 from rrfunc.emulator.static import loops, main_loop_header
 from rrfunc.ir import walk
-from tests.gemm.support import operands
+from tests.library.support import operands
 
 
 def product(a, b):

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from rrfunc import emulator
-from rrfunc.binding.allocation import aligned_bytes
+from rrfunc.arrays.binding.allocation import aligned_bytes
 from rrfunc.emulator.listing import parse
 from tests.codegen.objects import loaded, structure
 

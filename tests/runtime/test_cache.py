@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rrfunc as rr
-from rrfunc.gemm.matmul import jitted
+from rrfunc.library.matmul import jitted
 from rrfunc.runtime import cache
 from rrfunc.runtime.cache import cached
 

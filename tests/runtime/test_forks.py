@@ -61,7 +61,7 @@ binding.ffi.register_lock_callback(stop, lambda: None)
 fork_waits, work = True, binding.get_default_triple
 """,
     "the first import of the passes": """
-sys.addaudithook(lambda event, details: event == "import" and details[0] == "rrfunc.passes.add_lds" and stop())
+sys.addaudithook(lambda event, details: event == "import" and details[0] == "rrfunc.passes.tile.add_lds" and stop())
 fork_waits, work = True, build
 """,
 }

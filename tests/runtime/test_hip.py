@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 import rrfunc as rr
-from rrfunc.binding import allocation
+from rrfunc.arrays import dlpack, views
+from rrfunc.arrays.binding import allocation
 from rrfunc.cli import main
-from rrfunc.numerics import dlpack, views
 from rrfunc.runtime import gpu_launch
 from rrfunc.runtime.calling import Caller
 from rrfunc.runtime.devices import choice, streams

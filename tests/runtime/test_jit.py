@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
 import rrfunc as rr
-from rrfunc.binding.binder import Binder
+from rrfunc.arrays.binding.binder import Binder
 from rrfunc.runtime.captures import Captures
 from rrfunc.runtime.variants import bucket
 from tests.runtime.arrays import Foreign, integers

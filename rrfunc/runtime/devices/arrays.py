@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rrfunc.binding.allocation import ALIGNMENT, aligned_bytes
+from rrfunc.arrays import dlpack
+from rrfunc.arrays.binding.allocation import ALIGNMENT, aligned_bytes
+from rrfunc.arrays.block_scaled import BlockScaled
+from rrfunc.arrays.stored import Stored
+from rrfunc.arrays.views import HOST, Array, Geometry, OwnArray, Shape, View, view_of
 from rrfunc.errors import DeviceError
-from rrfunc.numerics import dlpack
-from rrfunc.numerics.block_scaled import BlockScaled
-from rrfunc.numerics.stored import Stored
-from rrfunc.numerics.views import HOST, Array, Geometry, OwnArray, Shape, View, view_of
 from rrfunc.runtime.devices.choice import DeviceName, choose_device
 from rrfunc.runtime.devices.driver import Driver
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeAlias
 
+from rrfunc.arrays.views import HOST
 from rrfunc.errors import ArgumentError, DeviceError
-from rrfunc.numerics.views import HOST
 from rrfunc.runtime.devices.cuda import Cuda
 from rrfunc.runtime.devices.driver import Driver
 from rrfunc.runtime.devices.emulator import DEFAULT_TARGET, Emulator

@@ -1,1 +1,0 @@
-"""From a kernel's parameters and a caller's arguments to checked memory, for the interpreter and every device."""

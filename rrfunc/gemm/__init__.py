@@ -1,1 +1,0 @@
-"""Matrix products: `matmul`, tuning, and the flags and files of `rocroller-gemm`."""

@@ -1,1 +1,0 @@
-"""What `rrfunc gemm` does: D = alpha A B + beta C, described in the terms of `rocroller-gemm`."""

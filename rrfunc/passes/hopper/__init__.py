@@ -1,1 +1,0 @@
-"""What the tensor cores of sm_90a add to the pipeline."""

@@ -1,0 +1,1 @@
+"""Passes on the registers and addresses of one lane."""

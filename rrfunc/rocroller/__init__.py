@@ -1,0 +1,1 @@
+"""The flags and files of `rocroller-gemm`."""

@@ -1,0 +1,1 @@
+"""Schedules for the tensor cores of sm_90a."""

@@ -1,0 +1,276 @@
+"""The schedules that a kernel can have on the tensor cores, given the fields that its user fixed."""
+
+from collections.abc import Iterator
+from itertools import product as combinations
+from math import prod
+from typing import Any, NamedTuple
+
+from attrs import asdict, evolve
+
+from rrfunc.analysis.products import Operand, Product, after_products, instruction_for, instructions_for
+from rrfunc.analysis.tensors import STORES, output_view, views
+from rrfunc.errors import ScheduleError
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.schedule import Schedule
+from rrfunc.numerics.dtypes import bf16
+from rrfunc.passes.lane.add_bulk_stores import SPARE_LDS
+from rrfunc.passes.tensor.complete_schedule import wave_schedules
+from rrfunc.passes.tile.fragments import WAVE_ROWS, first_side
+from rrfunc.passes.tile.stores import STAGED_COLUMNS, STAGING_BYTES, stores_in_bulk
+from rrfunc.schedule.choices import MOST_MULTIPLIES
+from rrfunc.schedule.code_size import LEAST_SLOTS, ElementWork, check_length, length_penalty
+from rrfunc.schedule.hopper.costs import BULK_RATE, DIRECT_RATE, TURNED_RATE, Results, Stream, Work, launch_cycles
+from rrfunc.schedule.hopper.routes import BULK, COPIED, is_decoded, route_of
+from rrfunc.schedule.hopper.tma import CHUNK_BYTES, MOST_AXES, WIDEST_SPAN, is_reachable, slabs_of
+from rrfunc.schedule.workload import Workload
+from rrfunc.targets import Instruction, Mma, Nvidia
+from rrfunc.targets.instructions import lanewise
+
+_BAND = 16
+_SUM_REGISTERS = {1: 208, 2: 208, 4: 208, 8: 208, 12: 128}
+"""By the number of waves, which must be one of these."""
+_DECODING_INSTRUCTIONS = 3.5
+_BYTES_IN_FLIGHT = 112 << 10
+"""Where the lanes decode, asking for more at once only delays the first trip."""
+_SETTLED: dict[str, Any] = {"prefetch": True, "interleave": True, "bank_swizzle": True, "swizzle_scale": False}
+_SETTLED |= {"pad_a": (0, 0), "pad_b": (0, 0), "xcc_remap": 1}
+"""What the hardware leaves no choice in."""
+_STAGED_STORE, _DIRECT_STORE = "VGPRToGlobalMemoryViaLDSWithBuffer", "VGPRToGlobalMemoryWithGlobal"
+
+
+class _Shape(NamedTuple):
+    instructions: list[Instruction]
+    waves: tuple[int, int]
+    tile: tuple[int, int, int]
+
+    @property
+    def first(self) -> int:
+        return first_side(self.instructions[0].shape, self.waves)
+
+
+def schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Iterator[Schedule]:
+    """Types that the tensor cores do not take are multiplied in the lanes, as on any target."""
+    given = graph.schedule
+    offered = [
+        {each.shape: each for each in reversed(instructions_for(target, product)) if isinstance(each, Mma)}
+        for product in found
+    ]
+    shapes = [shape for shape in reversed(offered[0]) if all(shape in each for each in offered)]
+    if given.instruction not in (None, *shapes) or not shapes or len(output_view(graph).axes) > MOST_AXES:
+        shape = given.instruction or lanewise(found[0].accumulator, target.wave_size).shape
+        if isinstance(instruction_for(target, found[0], shape), Mma):
+            raise ScheduleError(f"the instruction {shape} needs at most {MOST_AXES} axes, and must suit every product")
+        yield from wave_schedules(target, evolve(graph, schedule=evolve(given, instruction=shape)), found)
+        return
+    depths = {shape[2] for shape in shapes}
+    is_exact = not any(product.accumulator.is_float for product in found)
+    may_be_deep = (is_exact or _hides_narrow_sums(graph)) and (given.tile or (0, 0, 0))[2] % max(depths) == 0
+    depth = max(depths) if may_be_deep else min(depths)
+    shapes = [given.instruction] if given.instruction else [shape for shape in shapes if shape[2] == depth]
+    chooser = _Chooser(graph, found)
+    ranked = sorted(chooser.choices([[each[shape] for each in offered] for shape in shapes]), key=lambda c: c[0])
+    if not ranked:
+        raise chooser.refusal
+    fixed = asdict(given, recurse=False, filter=lambda _, value: value is not None)
+    yield from (Schedule(**_SETTLED | fields | fixed) for _, fields in ranked)
+
+
+def _hides_narrow_sums(graph: KernelGraph) -> bool:
+    """The instruction for 8-bit floats keeps some 14 bits of a sum. Only far coarser outputs get it unasked."""
+    types = [view.user.dtype for view in views(graph, STORES)]
+    return all(dtype.is_float and dtype.mantissa_bits <= bf16.mantissa_bits for dtype in types)
+
+
+class _Chooser:
+    def __init__(self, graph: KernelGraph, found: list[Product]) -> None:
+        self._target, self._given, self._products = graph.target, graph.schedule, found
+        given = graph.schedule
+        self._workload = Workload.of(graph, found[0], given)
+        self._outputs = views(graph, STORES)
+        self._epilogue = ElementWork.of(graph, after_products(graph.program, found)).length
+        self._in_bulk = [stores_in_bulk(self._outputs, second) for second in (0, 1)]
+        self.refusal = ScheduleError(f"no instruction of {graph.target} divides the tile {given.tile} among its waves")
+        for name, value in _SETTLED.items():
+            if getattr(given, name) not in (None, value):
+                raise ScheduleError(f"on the tensor cores of {graph.target}, {name} can only be {value}")
+        if given.swizzle_tile_a or given.swizzle_tile_b:
+            raise ScheduleError(f"{graph.target} has no block-scaled instruction, so scales take no swizzle tile")
+        self._check_sharing()
+
+    def _check_sharing(self) -> None:
+        given = self._given
+        if (given.split_k or 1) > 1 and (given.stream_k or given.workgroups or len(self._products) > 1):
+            raise ScheduleError("split_k needs a kernel with one product, and takes neither stream_k nor workgroups")
+        if given.cluster not in (None, (1, 1)) and not self._may_cluster(given.cluster):
+            raise ScheduleError(
+                f"cluster={given.cluster} must be (2, 1) or (1, 2), without stream_k, with an even `workgroups` "
+                "and a workgroup_mapping of even width along the same axis"
+            )
+
+    def _may_cluster(self, cluster: Any) -> bool:
+        given = self._given
+        axis, width = given.workgroup_mapping or (cluster.index(2), _BAND)
+        is_paired = axis == cluster.index(2) and width > 0 and width % 2 == 0
+        return cluster != (2, 2) and is_paired and not given.stream_k and (given.workgroups or 0) % 2 == 0
+
+    def choices(self, offered: list[list[Instruction]]) -> Iterator[tuple[float, dict[str, Any]]]:
+        for instructions in offered:
+            for shape in self._shapes(instructions):
+                try:
+                    yield from self._choices_for(shape)
+                except ScheduleError as refusal:
+                    self.refusal = refusal
+
+    def _shapes(self, instructions: list[Instruction]) -> Iterator[_Shape]:
+        given, instruction = self._given, instructions[0]
+        in_lds = instruction.intrinsic == "wgmma"
+        if not (in_lds or given.instruction or self._decodes(instructions)):
+            return
+        pairs = [(4, 1), (8, 1), *[(4, 2)] * bool(given.tile), *[(2, 1), (1, 1)] * (not in_lds)]
+        for waves in [given.waves] if given.waves else [*pairs, *(pair[::-1] for pair in pairs)]:
+            first = first_side(instruction.shape, waves)
+            rows = [waves[side] * (WAVE_ROWS if side == first else instruction.shape[side]) for side in (0, 1)]
+            if (in_lds and waves[first] % 4) or (not given.waves and waves[first] < waves[1 - first]):
+                continue
+            if given.tile:
+                if not any(size % unit for size, unit in zip(given.tile, (*rows, instruction.k), strict=True)):
+                    yield _Shape(instructions, waves, given.tile)
+                continue
+            line = 8 * WIDEST_SPAN // instruction.a.bits
+            widths = (1, 2, 4, 8) if not in_lds else (1, 2) if line > 64 and rows[1 - first] > 64 else (1,)
+            for jams in combinations((1, 2)[: 1 + in_lds], widths):
+                m, n = (rows[side] * jams[side != first] for side in (0, 1))
+                is_spare = any(side >= 2 * size + 8 and side > least for side, size, least in self._covers(m, n, first))
+                if given.instruction or given.waves or not is_spare:
+                    depths = (
+                        (2 * line, 4 * line, 8 * line) if not in_lds else (line, 2 * line)[: 1 + (m * n <= 128 * 128)]
+                    )
+                    yield from (_Shape(instructions, waves, (m, n, depth)) for depth in depths)
+
+    def _covers(self, m: int, n: int, first: int) -> Iterator[tuple[int, int, int]]:
+        return zip((m, n), self._workload.problem, (64, 16) if first == 0 else (16, 64), strict=False)
+
+    def _decodes(self, instructions: list[Instruction]) -> bool:
+        pairs = zip(self._products, instructions, strict=True)
+        return any(is_decoded(operand, each) for product, each in pairs for operand in product.operands)
+
+    def _trip(self, shape: _Shape) -> tuple[Work, int, dict[str, str]]:
+        """What it takes, its bytes of LDS, and the load paths."""
+        tile, waves, count = shape.tile, shape.waves, prod(shape.waves)
+        multiplies = others = reads = 0.0
+        streams, size, paths = [], 0, dict[str, str]()
+        for product, instruction in zip(self._products, shape.instructions, strict=True):
+            in_lds, issued = instruction.intrinsic == "wgmma", prod(tile) // prod(instruction.shape)
+            if issued > MOST_MULTIPLIES:
+                raise ScheduleError(
+                    f"the tile {tile} takes {issued} instructions a trip; the limit is {MOST_MULTIPLIES}"
+                )
+            slowdown = 1.6 if not in_lds else (1.1 if count > 4 else 1.5) if _is_promoted(instruction) else 1
+            multiplies += issued * max(instruction.cycles, 16 * in_lds) * slowdown
+            reads += in_lds * issued * (instruction.m + instruction.n) * 32
+            others += 4 * issued * (not in_lds)
+            for operand in product.operands:
+                loaded = self._streams(operand, instruction, tile, paths)
+                streams += loaded
+                size += sum(slabs_of(tile[operand.side], int(tile[2] * each.bits) // 8).size for each in loaded)
+                elements = tile[operand.side] * tile[2] * waves[1 - operand.side] * (not in_lds)
+                reads += elements * loaded[0].bits / 8
+                in_lanes = is_decoded(operand, instruction) and not loaded[0].source_bits
+                others += elements / 32 * (_DECODING_INSTRUCTIONS * in_lanes + 0.15)
+        return Work(multiplies, others / min(count * 0.6, 2.5), reads, streams), size, paths
+
+    def _streams(self, operand: Operand, instruction: Instruction, tile: Any, paths: dict[str, str]) -> list[Stream]:
+        """Several products share the paths, so each is that which suits them all."""
+        name, bits, scales = f"load_{operand.name}", operand.data.user.bits, operand.scales
+        path = getattr(self._given, name)
+        siblings = [product.operands[operand.side] for product in self._products]
+        is_whole = not any(
+            tile[2] * each.data.user.bits % 128 or (each.scales and each.is_cut(each.scales, tile)) for each in siblings
+        )
+        is_copied = any(route_of(each, instruction, path).copied for each in siblings)
+        if not is_whole and path == BULK:
+            raise ScheduleError(
+                f"the tile {tile} cuts the blocks of {operand.name.upper()}, the layout of its scales or a 16-byte "
+                f"unit; change the tile, or use {name}={COPIED!r}"
+            )
+        if not is_whole or is_copied:
+            paths[name] = COPIED
+            return [Stream(operand.side, instruction.a.bits, bits)]
+        paths[name] = BULK
+        if scales is None:
+            return [Stream(operand.side, bits, 0)]
+        name, scale_bits = f"load_scale_{operand.name}", scales.user.bits / operand.block
+        is_direct = is_reachable(scales) and scales.fast_axis == operand.k_axis and len(self._products) == 1
+        is_direct &= tile[2] * scale_bits % (8 * CHUNK_BYTES) == 0 and not operand.is_broadcast(scales)
+        paths[name] = getattr(self._given, name) or (BULK if is_direct else "GlobalToVGPR")
+        if "ToLDS" in paths[name] and not (is_direct and paths[name] == BULK):
+            raise ScheduleError(f"these scales cannot go through LDS in 16-byte units; use {name}='GlobalToVGPR'")
+        return [Stream(operand.side, bits, 0), *[Stream(operand.side, scale_bits, 0)] * (paths[name] == BULK)]
+
+    def _check_registers(self, shape: _Shape) -> None:
+        count = prod(shape.waves)
+        if count not in _SUM_REGISTERS:
+            raise ScheduleError(f"{shape.waves} waves are {count}, and must be one of {tuple(_SUM_REGISTERS)}")
+        needed = len(self._products) * shape.tile[0] * shape.tile[1] // (32 * count)
+        needed += max(each.result_slots * _is_promoted(each) for each in shape.instructions)
+        is_free = self._given.tile is None and shape.instructions[0].intrinsic != "wgmma"
+        if needed > (most := 64 if is_free else _SUM_REGISTERS[count]):
+            raise ScheduleError(
+                f"the tile {shape.tile} on {shape.waves} waves needs {needed} registers for its sums in each lane, "
+                f"and can have {most}; shrink the tile"
+            )
+
+    def _store(self, shape: _Shape, parts: int) -> str:
+        second = 1 - shape.first
+        may_stage = shape.tile[second] // shape.waves[second] % STAGED_COLUMNS == 0 and parts == 1
+        if "ViaLDS" in (self._given.store or "") and not may_stage:
+            raise ScheduleError(
+                f"a store through LDS needs no split_k, and a multiple of {STAGED_COLUMNS} rows of the instruction's "
+                f"second operand in each wave; use store={_DIRECT_STORE!r}"
+            )
+        return self._given.store or (_STAGED_STORE if may_stage and self._runs_along(shape) else _DIRECT_STORE)
+
+    def _choices_for(self, shape: _Shape) -> Iterator[tuple[float, dict[str, Any]]]:
+        target, given, tile = self._target, self._given, shape.tile
+        self._check_registers(shape)
+        work, stage_bytes, paths = self._trip(shape)
+        slots = tile[0] * tile[1] // (prod(shape.waves) * target.wave_size)
+        check_length(self._epilogue * (slots - LEAST_SLOTS), f"the tile {tile} on {shape.waves} waves", "shrink it")
+        counts = self._workload.tile_counts(tile)
+        tiles = counts[0] * counts[1] * self._workload.batch
+        may_split = given.problem and not (given.tile or given.stream_k or given.workgroups or given.store)
+        spread = min(target.compute_units // tiles, counts[2] // 2) if may_split and len(self._products) == 1 else 1
+        clusters = [each for each in ((2, 1), (1, 2)) if counts[each.index(2)] > 1 and self._may_cluster(each)]
+        most_stages = (
+            8 if shape.instructions[0].intrinsic == "wgmma" else min(max(_BYTES_IN_FLIGHT // stage_bytes, 2), 8)
+        )
+        for parts in [given.split_k] if given.split_k else sorted({1, max(spread, 1)}):
+            store = self._store(shape, parts)
+            staging = (
+                prod(shape.waves) * STAGING_BYTES * max(len(self._outputs), len(self._products)) * ("ViaLDS" in store)
+            )
+            stages = given.stages or max(min((target.lds_bytes - SPARE_LDS - staging) // stage_bytes, most_stages), 1)
+            if (needed := stages * stage_bytes + staging + SPARE_LDS) > target.lds_bytes:
+                raise ScheduleError(
+                    f"the tile {tile} with stages={stages} needs {needed} bytes of LDS, and {target} has "
+                    f"{target.lds_bytes}; shrink the tile or use fewer stages"
+                )
+            rate = (BULK_RATE if self._in_bulk[1 - shape.first] else TURNED_RATE) if staging else DIRECT_RATE
+            results = Results(sum(view.user.bits for view in self._outputs) / 8, rate)
+            for cluster in [given.cluster] if given.cluster else [(1, 1), *clusters]:
+                cycles = launch_cycles(target, *self._workload, work, tile, stages, cluster, parts, results)
+                cycles *= 1.5 if "GlobalToVGPR" in paths.values() else 1
+                cycles *= 1.03 if prod(shape.waves) < 8 and tile[0] * tile[1] > 128 * 128 else 1
+                cycles *= length_penalty(self._epilogue * slots)
+                fields = {"instruction": shape.instructions[0].shape, "tile": tile, "waves": shape.waves, "unroll": 1}
+                fields |= {"stages": stages, "store": store, "cluster": cluster, "split_k": parts, **paths}
+                axis = cluster.index(2) if 2 in cluster else int(tile[0] > tile[1])
+                fields["workgroup_mapping"] = axis, _BAND if tile[axis] <= 128 else _BAND // 2
+                yield cycles, fields | {"workgroups": target.compute_units if parts == 1 else None}
+
+    def _runs_along(self, shape: _Shape) -> bool:
+        return self._outputs[0].fast_axis == -1 - shape.first
+
+
+def _is_promoted(instruction: Instruction) -> bool:
+    return instruction.a.is_float and instruction.a.bits == 8

@@ -1,0 +1,32 @@
+"""The sizes that a schedule is chosen for."""
+
+from math import prod
+from typing import NamedTuple
+
+from rrfunc.analysis.products import Product
+from rrfunc.analysis.tensors import output_view
+from rrfunc.ir.expressions import Expr, Literal
+from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.schedule import Schedule
+
+_TYPICAL_SIZE = 4096
+
+
+class Workload(NamedTuple):
+    problem: list[int]
+    """M, N and K."""
+    batch: int
+
+    @staticmethod
+    def of(graph: KernelGraph, product: Product, given: Schedule) -> "Workload":
+        *batch, m, n = output_view(graph).sizes
+        hint = given.problem or (_TYPICAL_SIZE,) * 3
+        problem = [_size(size, default) for size, default in zip((m, n, product.depth), hint, strict=True)]
+        return Workload(problem, max(given.batch or prod(_size(size, 1) for size in batch), 1))
+
+    def tile_counts(self, tile: tuple[int, int, int]) -> list[int]:
+        return [max(-(-size // side), 1) for size, side in zip(self.problem, tile, strict=True)]
+
+
+def _size(size: Expr, default: int) -> int:
+    return int(size.value) if isinstance(size, Literal) else default

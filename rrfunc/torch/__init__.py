@@ -1,0 +1,1 @@
+"""rrfunc inside PyTorch."""
