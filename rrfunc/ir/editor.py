@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from attrs import evolve
-from pyrsistent import pmap
 
 from rrfunc.ir.dimensions import Dimension, FreeAxis
 from rrfunc.ir.edges import Edge, Transform
 from rrfunc.ir.expressions import Coordinate
-from rrfunc.ir.graph import Hypergraph, KernelGraph, Statement
+from rrfunc.ir.graph import KernelGraph, Statement
 from rrfunc.ir.indexing import coordinate_of
 
 Kind = TypeVar("Kind")
@@ -20,8 +19,8 @@ class Editor:
 
     def __init__(self, graph: KernelGraph) -> None:
         self.graph = graph
-        self.nodes: dict[int, Dimension] = dict(graph.coordinates.nodes.items())
-        self.edges: dict[int, Edge] = dict(graph.coordinates.edges.items())
+        self.nodes: dict[int, Dimension] = dict(graph.coordinates.entries[0])
+        self.edges: dict[int, Edge] = dict(graph.coordinates.entries[1])
         self._next_tag = graph.coordinates.next_tag
 
     def add(self, element: Dimension | Edge) -> int:
@@ -52,7 +51,7 @@ class Editor:
     def finish(self, program: Iterable[Statement] | None = None, **changes: Any) -> KernelGraph:
         """The edited graph, with `program` as its control and `changes` made to its other fields."""
         old = self.graph.coordinates
-        new = Hypergraph(pmap(self.nodes), pmap(self.edges), self._next_tag)
+        new = old.holding(dict(self.nodes), dict(self.edges), self._next_tag)
         if self._keeps_index_arithmetic():
             new.memo.update(old.memo)
         graph = evolve(self.graph, coordinates=new, **changes)
@@ -63,6 +62,6 @@ class Editor:
         added = (self.edges.get(tag) for tag in range(old.next_tag, self._next_tag))
         return (
             not any(isinstance(edge, Transform) for edge in added)
-            and all(self.edges.get(tag) is edge for tag, edge in old.edges.items())
-            and all(self.nodes.get(tag) is node for tag, node in old.nodes.items() if hasattr(node, "dim"))
+            and all(self.edges.get(tag) is edge for tag, edge in old.entries[1].items())
+            and all(self.nodes.get(tag) is node for tag, node in old.entries[0].items() if hasattr(node, "dim"))
         )

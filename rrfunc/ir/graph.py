@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -25,6 +25,22 @@ Links: TypeAlias = "PMap[Role, int]"
 NO_LINKS: Links = pmap()
 
 
+def updated(old: "PMap[int, Kind]", before: Mapping[int, Kind], after: Mapping[int, Kind]) -> "PMap[int, Kind]":
+    """`old`, whose entries are `before`, changed to hold `after`. It shares all that stays."""
+    changed = [tag for tag, value in after.items() if before.get(tag) is not value]
+    removed = before.keys() - after.keys()
+    if not changed and not removed:
+        return old
+    if len(changed) + len(removed) > len(after):  # Nearly nothing stays, and one build is faster than many edits.
+        return pmap(after)
+    evolver = old.evolver()
+    for tag in removed:
+        del evolver[tag]
+    for tag in changed:
+        evolver[tag] = after[tag]
+    return evolver.persistent()
+
+
 @frozen(slots=False)
 class Hypergraph(Generic[Node]):
     """Nodes and edges, which take their tags from one counter."""
@@ -35,13 +51,13 @@ class Hypergraph(Generic[Node]):
 
     def node(self, tag: int, kind: type[Kind]) -> Kind:
         """The node at `tag`, which must be a `kind`."""
-        found = self.nodes.get(tag)
+        found = self.entries[0].get(tag)
         if not isinstance(found, kind):
             raise GraphError(f"tag {tag} is {found or 'missing'}, where a {kind.__name__} is needed")
         return found
 
     def tags_of(self, kind: type | tuple[type, ...]) -> list[int]:
-        return sorted(tag for tag, node in self.nodes.items() if isinstance(node, kind))
+        return sorted(tag for tag, node in self.entries[0].items() if isinstance(node, kind))
 
     def edges_from(self, tag: int, kind: type | tuple[type, ...] = Edge) -> list[Edge]:
         return [edge for edge in self._incidence[0].get(tag, ()) if isinstance(edge, kind)]
@@ -49,10 +65,22 @@ class Hypergraph(Generic[Node]):
     def edges_into(self, tag: int, kind: type | tuple[type, ...] = Edge) -> list[Edge]:
         return [edge for edge in self._incidence[1].get(tag, ()) if isinstance(edge, kind)]
 
+    def holding(self, nodes: dict[int, Node], edges: dict[int, Edge], next_tag: int) -> "Hypergraph[Node]":
+        """The hypergraph of these, which shares with this one all that they have in common. It keeps both dicts."""
+        before = self.entries
+        result = Hypergraph(updated(self.nodes, before[0], nodes), updated(self.edges, before[1], edges), next_tag)
+        vars(result)["entries"] = nodes, edges
+        return result
+
+    @cached_property
+    def entries(self) -> tuple[Mapping[int, Node], Mapping[int, Edge]]:
+        """The nodes and the edges again, in maps that are ten times faster to read."""
+        return dict(self.nodes.items()), dict(self.edges.items())
+
     @cached_property
     def _incidence(self) -> tuple[dict[int, list[Edge]], dict[int, list[Edge]]]:
         leaving, entering = defaultdict(list), defaultdict(list)
-        for _, edge in sorted(self.edges.items()):
+        for _, edge in sorted(self.entries[1].items()):
             for tag in edge.sources:
                 leaving[tag].append(edge)
             for tag in edge.destinations:
@@ -117,7 +145,11 @@ SPILLS = "spills"
 
 @frozen
 class KernelGraph:
-    """A kernel at any stage. `facts` are what the passes so far have established."""
+    """A kernel at any stage. `facts` are what the passes so far have established.
+
+    Its own program is one launch. The `earlier` ones run before it and the `later` ones after, each once the one
+    before has ended. They take this graph's parameters and assumptions, and hold none, nor any launches, themselves.
+    """
 
     target: Target
     schedule: Schedule
@@ -131,11 +163,35 @@ class KernelGraph:
     """Workgroups along each axis, once lowered."""
     workgroup_size: int = 0
     facts: frozenset[str] = frozenset()
+    earlier: "tuple[KernelGraph, ...]" = ()
+    later: "tuple[KernelGraph, ...]" = ()
 
     def __str__(self) -> str:
         from rrfunc.ir.forms.text import to_text
 
         return to_text(self)
+
+    @property
+    def launches(self) -> "tuple[KernelGraph, ...]":
+        """Each launch in order, as a graph of its own with all the parameters."""
+        if not self.earlier and not self.later:
+            return (self,)
+        signature: dict[str, Any] = {"parameters": self.parameters, "assumptions": self.assumptions}
+        return tuple(evolve(each, **signature, earlier=(), later=()) for each in (*self.earlier, self, *self.later))
+
+    def map_launches(self, change: "Callable[[KernelGraph], KernelGraph]") -> "KernelGraph":
+        """Apply `change` to each launch. It may add parameters, assumptions and launches."""
+        if not self.earlier and not self.later:
+            return change(self)
+        parameters, assumptions, results = self.parameters, self.assumptions, []
+        for each in self.launches:
+            results.append(change(evolve(each, parameters=parameters, assumptions=assumptions)))
+            parameters, assumptions = results[-1].parameters, results[-1].assumptions
+        main = results[len(self.earlier)]
+        place = sum(len(each.launches) for each in results[: len(self.earlier)]) + len(main.earlier)
+        bare = [evolve(launch, parameters=(), assumptions=()) for each in results for launch in each.launches]
+        earlier, later = tuple(bare[:place]), tuple(bare[place + 1 :])
+        return evolve(main, parameters=parameters, assumptions=assumptions, earlier=earlier, later=later)
 
     @property
     def program(self) -> Program:
@@ -184,14 +240,18 @@ class KernelGraph:
         return tuple(block)
 
     def with_program(self, program: Iterable[Statement]) -> "KernelGraph":
-        """The graph whose control is `program`, each body being one chain of `Sequence` edges."""
+        """The graph whose control is `program`, each body being one chain of `Sequence` edges.
+
+        The statements and edges that stay keep their tags, and are shared with this graph.
+        """
         program = tuple(program)
         if program == self.control.memo.get("program", (None, None))[1] and program == self.program:
             return self
-        nodes: dict[int, Operation] = {self.root: Kernel()}
+        nodes: dict[int, Operation] = {self.root: self.control.node(self.root, Kernel)}
         edges: dict[int, Edge] = {}
         mapper: dict[int, Links] = {}
-        next_tag, old_edges = self.control.next_tag, set(self.control.edges)
+        next_tag, old_edges = self.control.next_tag, self.control.entries[1]
+        entering = {edge.destinations: (tag, edge) for tag, edge in old_edges.items()}
 
         def store(block: Program, previous: int, kind: type[Edge]) -> Program:
             nonlocal next_tag
@@ -203,8 +263,11 @@ class KernelGraph:
                     next_tag += 1
                 nodes[tag] = operation
                 mapper[tag] = links
-                edges[next_tag] = kind((previous,), (tag,))
-                next_tag += 1
+                edge_tag, edge = entering.get((tag,), (0, None))
+                if edge is None or type(edge) is not kind or edge.sources != (previous,):
+                    edge_tag, edge = next_tag, kind((previous,), (tag,))
+                    next_tag += 1
+                edges[edge_tag] = edge
                 if body or orelse or tag != each.tag:
                     each = Statement(operation, links, store(body, tag, Body), store(orelse, tag, Else), tag)
                 stored.append(each)
@@ -212,8 +275,10 @@ class KernelGraph:
             return tuple(stored)
 
         program = store(program, self.root, Body)
-        graph = evolve(self, control=Hypergraph(pmap(nodes), pmap(edges), next_tag), mapper=pmap(mapper))
-        graph.control.memo.update(program=(graph.mapper, program), root=self.root)
+        owner, before = self.control.memo.get("mapper", (None, {}))
+        stored = updated(self.mapper, before if owner is self.mapper else dict(self.mapper.items()), mapper)
+        graph = evolve(self, control=self.control.holding(nodes, edges, next_tag), mapper=stored)
+        graph.control.memo.update(program=(stored, program), mapper=(stored, mapper), root=self.root)
         return graph
 
 

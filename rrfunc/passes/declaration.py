@@ -38,11 +38,14 @@ class Pass:
                 raise GraphError(f"{self.name} cannot run after {later}; {advice}")
 
     def __call__(self, graph: KernelGraph) -> KernelGraph:
+        return graph.map_launches(self._on_launch)
+
+    def _on_launch(self, graph: KernelGraph) -> KernelGraph:
         self.check_order(graph.facts)
         result = self.function(graph)
         if not isinstance(result, KernelGraph):
             raise GraphError(f"the pass {self.name} returned {type(result).__name__}, and must return a graph")
-        return evolve(result, facts=result.facts | {self.name})
+        return result.map_launches(lambda each: evolve(each, facts=each.facts | {self.name}))
 
     @property
     def __name__(self) -> str:

@@ -29,10 +29,15 @@ def name_of(each: PassFunction) -> str:
 
 
 def run_pass(each: PassFunction, graph: KernelGraph) -> KernelGraph:
-    result = each(graph)
-    if not isinstance(result, KernelGraph):
-        raise GraphError(f"the pass {name_of(each)} returned {type(result).__name__}, and must return a graph")
-    return result
+    """A pass sees one launch at a time."""
+
+    def checked(launch: KernelGraph) -> KernelGraph:
+        result = each(launch)
+        if not isinstance(result, KernelGraph):
+            raise GraphError(f"the pass {name_of(each)} returned {type(result).__name__}, and must return a graph")
+        return result
+
+    return each(graph) if isinstance(each, Pipeline) else graph.map_launches(checked)
 
 
 def _flatten(passes: Iterable[PassFunction]) -> tuple[PassFunction, ...]:
