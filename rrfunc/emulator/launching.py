@@ -9,6 +9,7 @@ import numpy as np
 
 from rrfunc.emulator.bits import Array
 from rrfunc.emulator.dispatch import Dispatch, bind_arguments
+from rrfunc.emulator.listing import Listing, parse
 from rrfunc.emulator.machine import Batch, OutOfWork
 from rrfunc.emulator.memory import GlobalMemory, span_of
 from rrfunc.emulator.profiling import Profile, profile_of
@@ -37,12 +38,14 @@ def launch(
     arguments: Sequence[object],
     dynamic_lds: int = 0,
     *,
+    kernel: str | None = None,
     workgroup_size: Sizes | None = None,
     **options: Unpack[Options],
 ) -> Profile | None:
     """Run a kernel on `grid` workgroups. Arrays among `arguments` are pointers, and are changed in place.
 
     Options:
+        kernel: its name, if the listing holds several.
         workgroup_size: threads in a workgroup; by default, what the listing's metadata says.
         checks: whether to look for races, missing waits or wait states, and undefined data; true by default.
         seed: shuffles the order of the workgroups.
@@ -50,7 +53,7 @@ def launch(
         max_work: a launch whose `estimate` is larger is refused; None allows any.
         profile: whether to return the launch's `profile`.
     """
-    return _run(_dispatch(assembly, grid, arguments, dynamic_lds, workgroup_size), **options)
+    return _run(_dispatch(parse(assembly, kernel), grid, arguments, dynamic_lds, workgroup_size), **options)
 
 
 def launch_raw(
@@ -60,12 +63,14 @@ def launch_raw(
     allocations: Iterable[tuple[int, Array]],
     dynamic_lds: int = 0,
     *,
+    kernel: str | None = None,
     workgroup_size: Sizes | None = None,
     **options: Unpack[Options],
 ) -> Profile | None:
     """Like `launch`, as a driver sees it: the arguments' bytes, and each array with its device address."""
     spans = [span_of(f"the allocation at {address:#x}", address, array) for address, array in allocations]
-    return _run(Dispatch(load_program(assembly), grid, bytes(kernarg), spans, dynamic_lds, workgroup_size), **options)
+    program = load_program(parse(assembly, kernel))
+    return _run(Dispatch(program, grid, bytes(kernarg), spans, dynamic_lds, workgroup_size), **options)
 
 
 def estimate(
@@ -74,10 +79,11 @@ def estimate(
     arguments: Sequence[object],
     dynamic_lds: int = 0,
     *,
+    kernel: str | None = None,
     workgroup_size: Sizes | None = None,
 ) -> Estimate:
     """What it would cost to emulate this launch. It takes milliseconds and changes no argument."""
-    dispatch = _dispatch(assembly, grid, arguments, dynamic_lds, workgroup_size)
+    dispatch = _dispatch(parse(assembly, kernel), grid, arguments, dynamic_lds, workgroup_size)
     return estimate_work(dispatch, range(dispatch.workgroups))
 
 
@@ -87,20 +93,20 @@ def profile(
     arguments: Sequence[object],
     dynamic_lds: int = 0,
     *,
+    kernel: str | None = None,
     workgroup_size: Sizes | None = None,
 ) -> Profile:
     """Counts and modelled cycles for a launch of any size, without running it or changing an argument.
 
     Arrays are read only where they steer the kernel, so those of `np.empty` will do and cost no memory.
     """
-    return profile_of(_dispatch(assembly, grid, arguments, dynamic_lds, workgroup_size))
+    return profile_of(_dispatch(parse(assembly, kernel), grid, arguments, dynamic_lds, workgroup_size))
 
 
 def _dispatch(
-    assembly: str, grid: Sizes, arguments: Sequence[object], dynamic_lds: int, workgroup_size: Sizes | None
+    listing: Listing, grid: Sizes, arguments: Sequence[object], dynamic_lds: int, workgroup_size: Sizes | None
 ) -> Dispatch:
-    program = load_program(assembly)
-    return Dispatch(program, grid, *bind_arguments(program.listing, arguments), dynamic_lds, workgroup_size)
+    return Dispatch(load_program(listing), grid, *bind_arguments(listing, arguments), dynamic_lds, workgroup_size)
 
 
 def _run(

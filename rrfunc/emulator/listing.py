@@ -73,16 +73,43 @@ class Listing:
         return following if block.target is None else [*following, block.target]
 
 
-@lru_cache(maxsize=16)
-def parse(assembly: str) -> Listing:
+class _Kernel(NamedTuple):
+    name: str
+    metadata: Mapping[str, Any]
+    parameters: tuple[Parameter, ...]
+
+
+def parse(assembly: str, kernel: str | None = None) -> Listing:
+    """The kernel of this name, which can be left out if there is only one. Its lines keep their numbers."""
+    names = kernel_names(assembly)
+    if kernel is None and len(names) == 1:
+        return _parse(assembly, 0)
+    if not isinstance(kernel, str) or kernel not in names:
+        wrong = "choose one with kernel=" if kernel is None else f"none is {kernel!r:.80}"
+        raise ArgumentError(f"the listing's kernels are {', '.join(map(repr, names))}; {wrong}")
+    return _parse(assembly, names.index(kernel))
+
+
+def kernel_names(assembly: str) -> list[str]:
     if not isinstance(assembly, str):
         raise ArgumentError(f"the emulator takes the text of a listing, not {type(assembly).__name__}")
+    return [each.name for each in _outline(assembly)[2]]
+
+
+@lru_cache(maxsize=16)
+def _outline(assembly: str) -> tuple[re.Match[str], re.Match[str], tuple[_Kernel, ...]]:
     target, note = _TARGET.search(assembly), _METADATA.search(assembly)
     if target is None or note is None:
         missing = ".amdgcn_target" if target is None else ".amdgpu_metadata"
         raise EmulatorError(f"the listing has no {missing} directive; give the compiler's whole output")
-    metadata, parameters = _read_metadata(note[1])
-    reader = _Reader()
+    return target, note, _read_metadata(note[1])
+
+
+@lru_cache(maxsize=16)
+def _parse(assembly: str, index: int) -> Listing:
+    target, note, kernels = _outline(assembly)
+    name, metadata, parameters = kernels[index]
+    reader = _Reader(name, {each.name for each in kernels} - {name})
     without_note = assembly[: note.start()] + "\n" * note[0].count("\n") + assembly[note.end() :]
     for number, line in enumerate(without_note.split("\n"), start=1):
         try:
@@ -112,27 +139,32 @@ def _size(text: str) -> int:
     return int(text)
 
 
-def _read_metadata(text: str) -> tuple[Mapping[str, Any], tuple[Parameter, ...]]:
+def _read_metadata(text: str) -> tuple[_Kernel, ...]:
     try:
-        kernels = yaml.load(text, yaml.CBaseLoader)["amdhsa.kernels"]
-        if len(kernels) != 1:
-            raise EmulatorError(f"the listing holds {len(kernels)} kernels; give one with exactly one")
-        (kernel,) = kernels
-        for key, value in kernel.items():
-            if key.endswith(("_count", "_fixed_size", "_segment_size", "_flat_workgroup_size", "wavefront_size")):
-                _size(value)
-        for value in kernel.get(".reqd_workgroup_size", ()):
-            _size(value)
-        arguments = kernel.get(".args", ())
-        return kernel, tuple(Parameter(a[".value_kind"], _size(a[".offset"]), _size(a[".size"])) for a in arguments)
+        kernels = tuple(map(_read_kernel, yaml.load(text, yaml.CBaseLoader)["amdhsa.kernels"]))
+        if not 0 < len({each.name for each in kernels}) == len(kernels):
+            raise ValueError("it must list at least one kernel, and give each a .name of its own")
+        return kernels
     except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise EmulatorError(f"the listing's .amdgpu_metadata is damaged: {error}") from None
 
 
-class _Reader:
-    """Takes a listing line by line."""
+def _read_kernel(kernel: Mapping[str, Any]) -> _Kernel:
+    for key, value in kernel.items():
+        if key.endswith(("_count", "_fixed_size", "_segment_size", "_flat_workgroup_size", "wavefront_size")):
+            _size(value)
+    for value in kernel.get(".reqd_workgroup_size", ()):
+        _size(value)
+    parameters = (Parameter(a[".value_kind"], _size(a[".offset"]), _size(a[".size"])) for a in kernel.get(".args", ()))
+    return _Kernel(kernel.get(".name", ""), kernel, tuple(parameters))
 
-    def __init__(self) -> None:
+
+class _Reader:
+    """Takes a listing line by line, and passes over the code and the descriptors of the `others`. Data is common."""
+
+    def __init__(self, kernel: str, others: set[str]) -> None:
+        self.kernel, self.others = kernel, others
+        self.in_own_code, self.in_own_descriptor = not others, True
         self.runs: list[list[Statement]] = [[]]
         self.labels: dict[str, int] = {}
         self.directives: dict[str, int] = {}
@@ -150,7 +182,7 @@ class _Reader:
         name, *rest = text.split(None, 1)
         if name.startswith("."):
             self._obey(name, "".join(rest))
-        elif self.section.startswith(".text"):
+        elif self.section.startswith(".text") and self.in_own_code:
             self.runs[-1].append(Statement(number, name, " ".join((name, *rest)), "Folded" in line))
             if name.startswith(ENDS_BLOCK):
                 self.runs.append([])
@@ -159,7 +191,10 @@ class _Reader:
         if not self.section.startswith(".text"):
             self.data += bytes(-len(self.data) % 16)
             self.symbols[label] = DATA_ADDRESS + len(self.data)
-        elif not label.startswith((".Ltmp", ".Lpost_")):
+            return
+        if (name := label.strip('"')) == self.kernel or name in self.others:
+            self.in_own_code = name == self.kernel
+        if self.in_own_code and not label.startswith((".Ltmp", ".Lpost_")):
             if self.runs[-1]:
                 self.runs.append([])
             self.labels[label] = len(self.runs) - 1
@@ -167,7 +202,9 @@ class _Reader:
     def _obey(self, name: str, argument: str) -> None:
         if name in (".text", ".section"):
             self.section = argument.strip('"') or name
-        elif name.startswith(".amdhsa_") and argument.isdigit():
+        elif name == ".amdhsa_kernel":
+            self.in_own_descriptor = argument.strip('"') not in self.others
+        elif name.startswith(".amdhsa_") and argument.isdigit() and self.in_own_descriptor:
             self.directives[name.removeprefix(".amdhsa_")] = _size(argument)
         elif not self.section.startswith(".rodata"):
             return

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from functools import cache
 from statistics import median_high
+from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import astuple, evolve, frozen
 
 from rrfunc.emulator.bits import Array
 from rrfunc.emulator.cycles import SIMDS, event_of, simulate
@@ -64,12 +65,26 @@ class Profile:
     """The workgroups that share a compute unit."""
     compute_cycles: float
     memory_cycles: float
+    cycles: float
+    """The larger of those two, launch by launch."""
     occupancy: float
     clock_hz: float
 
-    @property
-    def cycles(self) -> float:
-        return max(self.compute_cycles, self.memory_cycles)
+    def with_others(self, others: "Sequence[Profile]") -> "Profile":
+        """The total of this launch and a kernel's others. `loop` and `resident_workgroups` stay this one's."""
+        if not others:
+            return self
+        parts = (self, *others)
+        added = ("bytes_loaded", "bytes_stored", "memory_bytes", "compute_cycles", "memory_cycles", "cycles")
+        totals: dict[str, Any] = {name: sum(getattr(each, name) for each in parts) for name in added}
+        conflicts = (evolve(conflict, in_main_loop=False) for each in others for conflict in each.bank_conflicts)
+        return evolve(
+            self,
+            instructions=Mix(*map(sum, zip(*(astuple(each.instructions) for each in parts), strict=True))),
+            bank_conflicts=(*self.bank_conflicts, *conflicts),
+            occupancy=sum(each.occupancy * each.cycles for each in parts) / (totals["cycles"] or 1),
+            **totals,
+        )
 
     @property
     def seconds(self) -> float:
@@ -189,7 +204,7 @@ def _trips(trails: Sequence[Trail], header: int) -> int:
 def profile_of(dispatch: Dispatch) -> Profile:
     program, gpu, workgroups = dispatch.program, dispatch.program.gpu, dispatch.workgroups
     if workgroups == 0:
-        return Profile(Mix(), (), 0, 0, 0, None, 0, 0, 0, 0, gpu.clock_hz)
+        return Profile(Mix(), (), 0, 0, 0, None, 0, 0, 0, 0, 0, gpu.clock_hz)
     per_unit = -(-workgroups // gpu.compute_units)
     resident = min(_resident_limit(dispatch), per_unit)
     earlier_rounds = (per_unit - 1) // resident
@@ -207,6 +222,7 @@ def profile_of(dispatch: Dispatch) -> Profile:
         fastest += each.matrix_cycles(each.trace.trails, fastest=True) * count / (SIMDS * gpu.compute_units)
     memory_bytes = sum(count if size is None else min(count, size) for (_, _, size), count in moved.items())
     memory_cycles = memory_bytes / gpu.memory_bytes_per_second * gpu.clock_hz
+    cycles = max(compute_cycles, memory_cycles)
     return Profile(
         instructions=Mix(**classes),
         bank_conflicts=tuple(_bank_conflicts(trace, () if header is None else program.loops[header])),
@@ -217,7 +233,8 @@ def profile_of(dispatch: Dispatch) -> Profile:
         resident_workgroups=resident,
         compute_cycles=compute_cycles,
         memory_cycles=memory_cycles,
-        occupancy=fastest / max(compute_cycles, memory_cycles),
+        cycles=cycles,
+        occupancy=fastest / cycles,
         clock_hz=gpu.clock_hz,
     )
 

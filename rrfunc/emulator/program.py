@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 from rrfunc.emulator.hardware import gpu_named
 from rrfunc.emulator.isa.decoding import Step, decode, decode_for_both_modes
 from rrfunc.emulator.isa.operands import Unknown
-from rrfunc.emulator.listing import Listing, Statement, parse
+from rrfunc.emulator.listing import Listing, Statement
 from rrfunc.emulator.registers import VECTOR_BIT, members
 from rrfunc.emulator.slicing import Slice, Slicer
 from rrfunc.emulator.static import loops
@@ -77,5 +77,5 @@ class Program:
 
 
 @lru_cache(maxsize=8)
-def load_program(assembly: str) -> Program:
-    return Program(parse(assembly))
+def load_program(listing: Listing) -> Program:
+    return Program(listing)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from rrfunc.emulator.bits import Array
 from rrfunc.emulator.dispatch import Dispatch
@@ -32,6 +32,11 @@ class Estimate:
     waves_per_workgroup: int
     work_per_wave: int
     batch_size: int
+    other_work: int = 0
+    """Of a kernel's other launches, which run whole however few workgroups of this one do."""
+
+    def with_others(self, others: "Sequence[Estimate]") -> "Estimate":
+        return evolve(self, other_work=self.other_work + sum(each.work for each in others))
 
     def work_of(self, workgroups: int) -> int:
         batches = -(-workgroups // self.batch_size)
@@ -39,7 +44,7 @@ class Estimate:
 
     @property
     def work(self) -> int:
-        return self.work_of(self.workgroups)
+        return self.work_of(self.workgroups) + self.other_work
 
     @property
     def seconds(self) -> float:
@@ -48,7 +53,7 @@ class Estimate:
 
     def workgroups_within(self, work: float) -> int:
         """How many of the workgroups fit in this much work; perhaps none."""
-        batches, rest = divmod(int(work), self.work_of(self.batch_size))
+        batches, rest = divmod(max(int(work) - self.other_work, 0), self.work_of(self.batch_size))
         extra = max(rest // self.work_per_wave - CALL_OVERHEAD, 0) // self.waves_per_workgroup
         return min(batches * self.batch_size + extra, self.workgroups)
 

@@ -66,8 +66,8 @@ class Resources:
     lds_bytes: int
 
 
-def resources(assembly: str) -> Resources:
-    number = parse(assembly).number
+def resources(assembly: str, kernel: str | None = None) -> Resources:
+    number = parse(assembly, kernel).number
     return Resources(
         vgprs=number("vgpr_count") - number("agpr_count"),
         agprs=number("agpr_count"),
@@ -79,16 +79,16 @@ def resources(assembly: str) -> Resources:
     )
 
 
-def main_loop(assembly: str) -> Mix:
+def main_loop(assembly: str, kernel: str | None = None) -> Mix:
     """The instructions of the innermost loop with the most matrix instructions; none if there is no loop."""
-    listing = parse(assembly)
+    listing = parse(assembly, kernel)
     header = main_loop_header(listing)
     return Mix() if header is None else _mix_of_blocks(listing, loops(listing)[header])
 
 
-def whole_kernel(assembly: str) -> Mix:
-    """Every instruction of the listing, counted once."""
-    listing = parse(assembly)
+def whole_kernel(assembly: str, kernel: str | None = None) -> Mix:
+    """Every instruction of the kernel, counted once."""
+    listing = parse(assembly, kernel)
     return _mix_of_blocks(listing, range(len(listing.blocks)))
 
 

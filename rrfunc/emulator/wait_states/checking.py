@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from rrfunc.emulator.listing import Listing, parse
+from rrfunc.emulator.listing import Listing, kernel_names, parse
 from rrfunc.emulator.wait_states import cdna, far_jumps, gfx12, mfma
 from rrfunc.emulator.wait_states.code import Code
 from rrfunc.emulator.wait_states.rules import Check, Hazard
@@ -18,9 +18,13 @@ CHECKS: dict[str, tuple[Check, ...]] = {
 }
 
 
-def hazards(assembly: str) -> tuple[Hazard, ...]:
-    """Each instruction that lacks a wait state or a workaround on some path, in the listing's order. Nothing runs."""
-    return _hazards_of(parse(assembly))
+def hazards(assembly: str, kernel: str | None = None) -> tuple[Hazard, ...]:
+    """Each instruction that lacks a wait state or a workaround on some path, in the listing's order. Nothing runs.
+
+    With no `kernel`, all of them are checked.
+    """
+    names = kernel_names(assembly) if kernel is None else [kernel]
+    return tuple(sorted(hazard for name in names for hazard in _hazards_of(parse(assembly, name))))
 
 
 def refuse_hazards(listing: Listing) -> None:
