@@ -7,9 +7,13 @@ from rrfunc.errors import UnsupportedError
 NO_CONDITION_ACROSS_BRANCHES = {"-disable-machine-cse": 1, "-disable-branch-fold": 1}
 """A far jump's addition overwrites SCC. These two passes are what leave a comparison's result there."""
 LIKELY_LINES = 20_000
-"""LLVM text that is longer than this is not worth a first try without those options."""
+"""A function whose LLVM text is longer than this is not worth a first try without those options."""
 _REACH = 128 << 10
 _SET_PC, _ADD_PC = re.compile(rb"[\x1d\x48]\x80\xbe"), re.compile(rb"[\xfe\xff]\x4b\x80\xbe")
+
+
+def is_likely(llvm_ir: str) -> bool:
+    return any(function.count("\n") >= LIKELY_LINES for function in llvm_ir.split("\ndefine "))
 
 
 def has_far_jump(code: str | bytes) -> bool:

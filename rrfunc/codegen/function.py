@@ -1,7 +1,9 @@
-"""The state of one kernel while it is being emitted, and the visitors that each target extends."""
+"""The state of one launch's entry point while it is being emitted, and the visitors that each target extends."""
 
 from collections.abc import Callable
 from typing import Any
+
+from attrs import Factory, define
 
 from rrfunc.codegen.builder import Builder, Value, element_type
 from rrfunc.codegen.elements import emit_element
@@ -15,6 +17,7 @@ from rrfunc.ir.addresses import Addresses
 from rrfunc.ir.dimensions import LDS, FreeAxis, ThreadTile
 from rrfunc.ir.expressions import TRUE, Argument, AtLaunch, Coordinate, DataFlowTag, Expr
 from rrfunc.ir.graph import KernelGraph, Program
+from rrfunc.ir.hopper_layouts import TensorMap
 from rrfunc.ir.ranges import value_range
 from rrfunc.ir.signature import read_by_formulas
 from rrfunc.numerics.dtypes import DataType, i32, i64, u32, u64
@@ -39,15 +42,29 @@ read_argument = Visitor[Value]("read_argument")
 """(target, a KernelArgument, the function's own argument for it, function)"""
 read_argument.register(Target)(lambda _, __, value, ___: value)
 module_text = Visitor[str]("module_text")
-"""(target, function) -> the whole module"""
+"""(target, the function of each launch, once all have been emitted) -> the whole module"""
 
 GLOBAL_POINTER, LDS_POINTER = "ptr addrspace(1)", "ptr addrspace(3)"
 
 
+@define
+class Shared:
+    """What the entry points of one module have in common. Each adds the arguments and the maps that it needs."""
+
+    symbol: str
+    main: int
+    """The main launch's place in the sequence."""
+    arguments: dict[str | Expr, tuple[KernelArgument, Value]] = Factory(dict)
+    tensor_maps: list[TensorMap] = Factory(list)
+
+
 class Function:
-    def __init__(self, graph: KernelGraph, symbol: str) -> None:
-        self.graph = graph
-        self.symbol = symbol
+    def __init__(self, graph: KernelGraph, shared: Shared, place: int) -> None:
+        self.graph, self.shared, self.place = graph, shared, place
+        suffix = "" if place == shared.main else f"_{place}"
+        self.symbol, self.lds = shared.symbol + suffix, f"@lds{suffix}"
+        self.launched_size = graph.workgroup_size
+        """With any waves that the target's rules add."""
         self.builder = Builder()
         self.registers = Registers(self.builder, graph.coordinates)
         self.index = Indices(self.builder, self._scalar, lambda expr: self.element(expr, 1))
@@ -59,13 +76,11 @@ class Function:
         self.extensions: dict[Any, Any] = {}
         """The state of a target's own rules."""
         self.masked_accesses = 0
-        self.manifest_fields: dict[str, Any] = {}
-        """Those of the `Manifest` that these rules set."""
-        self.arguments: dict[str | Expr, tuple[KernelArgument, Value]] = {}
+        self.arguments = shared.arguments
         buffers = [node for node in graph.coordinates.nodes.values() if isinstance(node, LDS)]
         self.lds_bytes = max((n.offset + n.size * n.buffers for n in buffers if n.offset is not None), default=0)
         on_host = read_by_formulas(graph.parameters)
-        for parameter in graph.parameters:
+        for parameter in () if self.arguments else graph.parameters:
             if not parameter.by_value:
                 self._declare(parameter.name, u64, GLOBAL_POINTER)
             elif parameter not in on_host:

@@ -44,8 +44,10 @@ def prepare_module(llvm_ir: str) -> str:
 
 
 def finish_listing(listing: str) -> str:
-    start = re.compile(rf"(?:\t\.long\t{_FILLER}\n){{{_FILLER_WORDS}}}\t{re.escape(_REPLAY_MODE)}(\w+)\n")
-    return _replaced(start.subn(lambda found: "".join(f"\t{line}\n" for line in _entry(int(found[1], 0))), listing))
+    filler = f"\t.long\t{_FILLER}\n" * _FILLER_WORDS
+    start = re.compile(re.escape(f"{filler}\t{_REPLAY_MODE}") + r"(\w+)\n")
+    outcome = start.subn(lambda found: "".join(f"\t{line}\n" for line in _entry(int(found[1], 0))), listing)
+    return _replaced(outcome, filler)
 
 
 def finish_object(relocatable: bytes) -> bytes:
@@ -53,8 +55,9 @@ def finish_object(relocatable: bytes) -> bytes:
         words = [word for each in _entry(int.from_bytes(found[1], "little")).values() for word in each]
         return pack(f"<{len(words)}I", *words)
 
-    start = pack(f"<{_FILLER_WORDS + 1}I", *[_FILLER] * _FILLER_WORDS, _REPLAY_MODE_WORD)
-    return _replaced(re.subn(re.escape(start) + b"(....)", code, relocatable, flags=re.S))
+    filler = pack("<I", _FILLER) * _FILLER_WORDS
+    start = re.escape(filler + pack("<I", _REPLAY_MODE_WORD))
+    return _replaced(re.subn(start + b"(....)", code, relocatable, flags=re.S), filler)
 
 
 def _entry(mode: int) -> dict[str, tuple[int, ...]]:
@@ -66,7 +69,8 @@ def _entry(mode: int) -> dict[str, tuple[int, ...]]:
     )
 
 
-def _replaced(outcome: tuple[AnyStr, int]) -> AnyStr:
-    if outcome[1] != 1:
+def _replaced(outcome: tuple[AnyStr, int], filler: AnyStr) -> AnyStr:
+    """Every entry point began with the filler."""
+    if not outcome[1] or filler in outcome[0]:
         raise GraphError("LLVM did not begin the kernel as rrfunc expects for gfx1250; install llvmlite 0.50")
     return outcome[0]

@@ -32,7 +32,10 @@ _KEEP_PLACE = {"-disable-machine-licm": 1}
 _NO_POISON = {"-enable-poison-reuse-guard": 0}
 """No index here is ever poison. NVPTX's strength reduction would take minutes to prove that of a long kernel."""
 QUICK_ALLOCATION = '"rrfunc-quick-allocation"'
-"""A kernel's attribute, for one that is sure to spill. LLVM's usual allocator would take minutes over it."""
+"""A kernel's attribute, for one that is sure to spill. LLVM's usual allocator would take minutes over it.
+
+LLVM has one allocator for a whole module, so the other launches get the quick one too.
+"""
 _MIXED_BYTES = re.compile(r"wgmma\.mma_async\S*\.(s8\.u8|u8\.s8)")
 _emitting = held_across_forks(threading.RLock())
 
@@ -105,7 +108,7 @@ def _emit(llvm_ir: str, target: Target, method: str) -> Any:
         far_jumps.refuse_added_pc(code := emitted(gfx1250.prepare_module(llvm_ir), options | gfx1250.options(llvm_ir)))
         return code
     text = gfx950.prepare_module(llvm_ir)
-    if text.count("\n") >= far_jumps.LIKELY_LINES or far_jumps.has_far_jump(code := emitted(text, options)):
+    if far_jumps.is_likely(text) or far_jumps.has_far_jump(code := emitted(text, options)):
         code = emitted(text, options | far_jumps.NO_CONDITION_ACROSS_BRANCHES)
     return code if text == llvm_ir else gfx950.finish(code)
 

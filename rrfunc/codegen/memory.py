@@ -69,7 +69,7 @@ def global_pointer(function: Function, user: User, address: ops.Address, extra: 
 def lds_pointer(function: Function, offset: Expr, constant: int = 0) -> Value:
     builder, place = function.builder, function.index(offset)
     pointer = function.once(
-        ("lds", place), lambda: builder.emit(f"getelementptr i8, {LDS_POINTER} @lds, {place}", LDS_POINTER)
+        ("lds", place), lambda: builder.emit(f"getelementptr i8, {LDS_POINTER} {function.lds}, {place}", LDS_POINTER)
     )
     return builder.emit(f"getelementptr i8, {pointer}, i32 {constant}", LDS_POINTER) if constant else pointer
 

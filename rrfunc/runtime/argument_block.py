@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from rrfunc.codegen.manifest import KernelArgument, Manifest
+from rrfunc.codegen.manifest import KernelArgument, Launch, Manifest
 from rrfunc.ir.host_indices import Indices
 from rrfunc.numerics import dtypes
 from rrfunc.numerics.dtypes import DataType
@@ -19,16 +19,17 @@ NATIVE_CODES: dict[DataType, str] = {
 
 
 class LaunchIndices:
-    """The grid, and the arguments that are computed from sizes and strides."""
+    """The grids, and the arguments that are computed from sizes and strides."""
 
     def __init__(self, manifest: Manifest) -> None:
         computed = {at: each for at, each in enumerate(manifest.arguments) if not isinstance(each.source, str)}
         self._sizes = {at: _size(each) for at, each in computed.items()}
         self._indices = Indices(each.source for each in computed.values() if not isinstance(each.source, str))
-        self._grid = Indices(manifest.grid)
+        self._grids = [(each, Indices(each.grid)) for each in manifest.launches]
 
-    def grid(self, values: Mapping[str, int]) -> list[int]:
-        return [*self._grid(values), 1, 1][:3]
+    def grids(self, values: Mapping[str, int]) -> list[tuple[Launch, list[int]]]:
+        """Each launch in order, with its workgroups along three axes."""
+        return [(launch, [*grid(values), 1, 1][:3]) for launch, grid in self._grids]
 
     def arguments(self, values: Mapping[str, int]) -> dict[int, bytes]:
         """By their place among the manifest's arguments."""

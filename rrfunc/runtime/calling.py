@@ -6,7 +6,6 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from rrfunc import emulator
 from rrfunc.arrays.binding.allocation import torch_allocator
 from rrfunc.arrays.binding.arguments import NUMBERS
 from rrfunc.arrays.binding.binder import Binder, Binding
@@ -19,18 +18,20 @@ from rrfunc.arrays.pytorch import (
     with_bookkeeping,
 )
 from rrfunc.arrays.views import HOST, Shape, is_torch, view_of
-from rrfunc.errors import ArgumentError, DeviceError, LimitError
+from rrfunc.errors import ArgumentError, DeviceError
 from rrfunc.runtime.argument_block import LaunchIndices
 from rrfunc.runtime.devices import streams
 from rrfunc.runtime.devices.arrays import DeviceArray
 from rrfunc.runtime.devices.choice import DeviceName, choose_device
-from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.devices.driver import Driver, Functions
 from rrfunc.runtime.devices.emulator import Emulator
+from rrfunc.runtime.emulating import EmulatedCall
 from rrfunc.runtime.example_call import nominal_call
 from rrfunc.runtime.gpu_launch import GpuLaunch
 from rrfunc.runtime.launch_key import ALIGNMENT_SEEN, glance
 
 if TYPE_CHECKING:
+    from rrfunc.emulator import Profile
     from rrfunc.runtime.kernel import Kernel
 
 LAUNCHES_KEPT = 4096
@@ -40,7 +41,7 @@ Repeat = Callable[[list[Any], Any, int | None], Any]
 FullCall = Callable[[tuple[Any, ...], Any, DeviceName, int | None], tuple[Any, Repeat | None]]
 """Checks and runs a call. It returns the result, and a way to repeat it if there is one."""
 
-_loaded: "WeakKeyDictionary[Driver, dict[tuple[int, bytes], Any]]" = WeakKeyDictionary()
+_loaded: "WeakKeyDictionary[Driver, dict[Hashable, Functions]]" = WeakKeyDictionary()
 """Nothing is unloaded, since a captured graph may use it. So equal code is loaded only once."""
 
 
@@ -97,7 +98,7 @@ class Caller:
         self._kernel, self._manifest = kernel, kernel.manifest
         self._binder = Binder(kernel.manifest.parameters, kernel.manifest.assumptions)
         self._indices = LaunchIndices(kernel.manifest)
-        self._functions: dict[Driver, Any] = {}
+        self._functions: dict[Driver, Functions] = {}
         self._repeater = Repeater()
 
     def call(self, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: Any) -> Any:
@@ -127,17 +128,17 @@ class Caller:
         is_repeatable = takes_numbers and all(each.align <= ALIGNMENT_SEEN for each in launch.given)
         return launch.run(launch.values_of(call), out, stream), launch.repeat if is_repeatable else None
 
-    def emulator_launch(self, arguments: tuple[Any, ...], out: Any) -> tuple[str, list[int], list[object]]:
-        """The listing, the grid and the arguments that the emulator takes for this call."""
+    def to_model(self, arguments: tuple[Any, ...], out: Any) -> EmulatedCall:
+        """For a profile or an estimate."""
         call = self._binder.check(arguments, out)
         choose_device("emulator", call.device, self._manifest.target)
-        return self._emulator_launch(self._binder.complete(call))
+        return EmulatedCall(self._kernel, self._indices, self._binder.complete(call))
 
-    def nominal_profile(self) -> "tuple[Shape, emulator.Profile]":
+    def nominal_profile(self) -> "tuple[Shape, Profile]":
         """The shape of the result of a typical call, and that call's profile."""
         call = nominal_call(self._manifest, self._binder)
         shape = next((call.views[each.name].geometry.shape for each in self._binder.outputs), ())
-        return shape, emulator.profile(*self._emulator_launch(call))
+        return shape, EmulatedCall(self._kernel, self._indices, call).profile()
 
     def time(self, arguments: tuple[Any, ...], out: Any, device: DeviceName, launches: int) -> float:
         if not isinstance(launches, int) or launches < 1:
@@ -162,28 +163,8 @@ class Caller:
 
     def _emulate(self, call: Binding, device: Emulator) -> Any:
         if not call.is_empty:
-            try:
-                emulator.launch(
-                    *self._emulator_launch(call),
-                    max_work=device.max_work,
-                    checks=device.checks,
-                    seed=device.seed,
-                    workgroups=device.workgroups,
-                )
-            except LimitError as error:
-                if "max_work" not in str(error):
-                    raise
-                raise LimitError(f"{error}, as in device=rr.Emulator({device.target!r}, max_work=None)") from None
+            EmulatedCall(self._kernel, self._indices, call).run(device)
         return call.result
-
-    def _emulator_launch(self, call: Binding) -> tuple[str, list[int], list[object]]:
-        given: dict[object, object] = {name: view.raw() for name, view in call.views.items()}
-        given |= {name: scalar[()] for name, scalar in call.scalars.items()}
-        computed = self._indices.arguments(call.values)
-        arguments = [
-            computed[at] if at in computed else given[each.source] for at, each in enumerate(self._manifest.arguments)
-        ]
-        return self._kernel.assembly, self._indices.grid(call.values), arguments
 
     def _copy_and_launch(self, call: Binding, driver: Driver) -> Any:
         staged = self._on_gpu(call, driver)
@@ -211,7 +192,8 @@ class Caller:
     def _prepare(self, call: Binding, driver: Driver) -> GpuLaunch:
         if driver not in self._functions:
             loaded, code_object = _loaded.setdefault(driver, {}), self._kernel.code_object
-            if (key := (self._manifest.lds_bytes, sha256(code_object).digest())) not in loaded:
+            entries = tuple((each.symbol, each.lds_bytes) for each in self._manifest.launches)
+            if (key := (entries, sha256(code_object).digest())) not in loaded:
                 with driver.current():
                     loaded[key] = driver.load(self._manifest, code_object)
             self._functions[driver] = loaded[key]

@@ -19,7 +19,7 @@ from rrfunc.numerics.dtypes import u8
 from rrfunc.runtime.argument_block import NATIVE_CODES, ArgumentBlock, LaunchIndices
 from rrfunc.runtime.devices import streams
 from rrfunc.runtime.devices.arrays import DeviceArray
-from rrfunc.runtime.devices.driver import Driver
+from rrfunc.runtime.devices.driver import Driver, Functions
 from rrfunc.runtime.scratch import Scratch
 
 
@@ -31,7 +31,13 @@ class GpuLaunch:
     """
 
     def __init__(
-        self, driver: Driver, function: Any, manifest: Manifest, binder: Binder, indices: LaunchIndices, call: Binding
+        self,
+        driver: Driver,
+        functions: Functions,
+        manifest: Manifest,
+        binder: Binder,
+        indices: LaunchIndices,
+        call: Binding,
     ) -> None:
         self._driver = driver
         inputs = sorted((each for each in manifest.parameters if each.role == "input"), key=_place)
@@ -61,9 +67,9 @@ class GpuLaunch:
         order = [each.name for each in self.given + self._derived + missing + scratch]
         self._block = ArgumentBlock(manifest, indices.arguments(call.values), order)
         self._filling = threading.Lock()
-        grid = indices.grid(call.values)
-        is_idle = call.is_empty or 0 in grid
-        self._launch = None if is_idle else driver.launcher(function, manifest, grid, self._block.pointers)
+        grids = [(launch, grid) for launch, grid in indices.grids(call.values) if 0 not in grid]
+        is_idle = call.is_empty or not grids
+        self._launch = None if is_idle else driver.launcher(functions, manifest, grids, self._block.pointers)
 
     def values_of(self, call: Binding) -> list[Any]:
         passed = {name: view.address for name, view in call.views.items()}

@@ -86,18 +86,14 @@ class Kernel:
 
     def profile(self, *arguments: Any, out: Any = None) -> "Profile":
         """The emulator's counts and modelled cycles for this call, of any size. Nothing is run or changed."""
-        from rrfunc.emulator import profile
-
-        return profile(*self.caller.emulator_launch(arguments, out))
+        return self.caller.to_model(arguments, out).profile()
 
     def estimate(self, *arguments: Any, out: Any = None) -> "Estimate":
         """What it would cost to emulate this call."""
-        from rrfunc.emulator import estimate
-
-        return estimate(*self.caller.emulator_launch(arguments, out))
+        return self.caller.to_model(arguments, out).estimate()
 
     def time(self, *arguments: Any, out: Any = None, device: "DeviceName" = None, launches: int = 20) -> float:
-        """The mean seconds of one launch on a GPU, by its events, after a first that is not timed."""
+        """The mean seconds of one call on a GPU, by its events, after a first that is not timed."""
         return self.caller.time(arguments, out, device, launches)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -3,27 +3,44 @@
 import json
 from typing import Any
 
-from rrfunc.codegen.manifest import KernelArgument, Manifest
+from attrs import evolve, frozen
+
+from rrfunc.codegen.manifest import KernelArgument, Launch, Manifest, Version1Launches, other_launches
 from rrfunc.errors import FormatError
 from rrfunc.ir.forms.codec import decode, encode
 from rrfunc.ir.signature import signature_faults
 
-FORMAT, VERSION = "rrfunc kernel", 1
+FORMAT, VERSION = "rrfunc kernel", 2
 ARGUMENT_BYTES_LIMIT = 1 << 15
 
 
 def manifest_to_data(manifest: Manifest) -> dict[str, Any]:
-    return {"format": FORMAT, "version": VERSION, **encode(manifest, Manifest, KernelArgument)}
+    return {"format": FORMAT, "version": VERSION, **encode(manifest, Manifest, KernelArgument, Launch)}
 
 
 def manifest_from_data(data: Any) -> Manifest:
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise FormatError(f'the manifest does not say "format": "{FORMAT}"')
-    if data.get("version") != VERSION:
-        raise FormatError(f"it was saved in version {data.get('version')!r:.20}, and this rrfunc reads {VERSION}")
-    manifest = decode(data, Manifest, KernelArgument)
+    if (version := data.get("version")) not in (1, VERSION):
+        raise FormatError(f"it was saved in version {version!r:.20}, and this rrfunc reads 1 and {VERSION}")
+    manifest = _from_version_1(data) if version == 1 else decode(data, Manifest, KernelArgument, Launch)
     _check(manifest)
     return manifest
+
+
+@frozen
+class _Version1:
+    manifest: Manifest
+    launches: Version1Launches
+
+
+def _from_version_1(data: dict[str, Any]) -> Manifest:
+    if not isinstance(data.get("value"), dict):
+        raise FormatError('the manifest has no "value"')
+    fields = dict(data["value"])
+    apart = {"@": _Version1.__name__, "launches": fields.pop("launches", []), "manifest": fields}
+    old = decode(data | {"value": apart}, _Version1, Manifest, KernelArgument)
+    return evolve(old.manifest, **other_launches(old.manifest.symbol, old.launches))
 
 
 def manifest_to_json(manifest: Manifest) -> bytes:
@@ -48,7 +65,6 @@ def _check(manifest: Manifest) -> None:
         if not end <= argument.offset <= ARGUMENT_BYTES_LIMIT:
             raise FormatError(f"an argument's offset is {argument.offset}, and must be {end} to {ARGUMENT_BYTES_LIMIT}")
         end = argument.offset + -(-argument.dtype.bits // 8)
-    if not (
-        1 <= len(manifest.grid) <= 3 and 1 <= manifest.workgroup_size <= 1024 and 0 <= manifest.lds_bytes < 1 << 20
-    ):
-        raise FormatError("the manifest's grid, workgroup size or LDS is out of range")
+    for each in manifest.launches:
+        if not (1 <= len(each.grid) <= 3 and 1 <= each.workgroup_size <= 1024 and 0 <= each.lds_bytes < 1 << 20):
+            raise FormatError(f"the grid, workgroup size or LDS of {each.symbol!r:.80} is out of range")

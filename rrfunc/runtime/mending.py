@@ -31,7 +31,7 @@ class Code(NamedTuple):
 
 def mended(manifest: Manifest, code: Code) -> Code:
     """Sound code is kept, and only linked again. Any other is to be compiled again, from mended LLVM text."""
-    for each in (manifest, manifest.schedule, *manifest.parameters):
+    for each in (manifest.schedule, *manifest.parameters):
         _add_later_fields(each)
     if code.assembly is None or not _is_sound(code.assembly):
         return Code(_WIDE_STORE.sub(_without_soffset, code.llvm_ir) + CODE_OBJECT_VERSION, None, None)

@@ -20,14 +20,20 @@ if TYPE_CHECKING:
 
 @frozen(slots=False)
 class Report:
-    """`resources` and `main_loop` are read from amdgcn assembly, and are None on other targets."""
+    """`resources`, `spills` and `main_loop` are read from amdgcn assembly, and are None on other targets.
+
+    `spills` and `profile` cover all the launches. The other figures are the main one's.
+    """
 
     name: str
     target: str
     schedule: Schedule
+    launches: int
     workgroup_size: int
     lds_bytes: int
     resources: Resources | None
+    spills: int | None
+    """Registers spilled, vector and scalar."""
     main_loop: Mix | None
     compile_seconds: float
     from_cache: bool
@@ -46,13 +52,10 @@ class Report:
         except (Error, MemoryError, ValueError):  # The last two are NumPy's refusals of a size.
             return None
 
-    @property
-    def spills(self) -> int | None:
-        """Registers spilled, vector and scalar."""
-        return self.resources.vgpr_spills + self.resources.sgpr_spills if self.resources else None
-
     def __str__(self) -> str:
         rows = [("kernel", f"{self.name} for {self.target}"), ("schedule", repr(self.schedule))]
+        if self.launches > 1:
+            rows.append(("launches", str(self.launches)))
         rows.append(("workgroup", f"{self.workgroup_size} threads, {self.lds_bytes} bytes of LDS"))
         if used := self.resources:
             rows.append(
@@ -70,14 +73,17 @@ class Report:
 
 def report_of(kernel: "Kernel") -> Report:
     manifest, is_amd = kernel.manifest, isinstance(as_target(kernel.target), Amd)
+    used = [resources(kernel.assembly, each.symbol) for each in manifest.launches] if is_amd else []
     return Report(
         manifest.name,
         manifest.target,
         manifest.schedule,
+        len(manifest.launches),
         manifest.workgroup_size,
         manifest.lds_bytes,
-        resources(kernel.assembly) if is_amd else None,
-        main_loop(kernel.assembly) if is_amd else None,
+        used[len(manifest.earlier)] if is_amd else None,
+        sum(each.vgpr_spills + each.sgpr_spills for each in used) if is_amd else None,
+        main_loop(kernel.assembly, manifest.symbol) if is_amd else None,
         kernel.seconds,
         kernel.from_cache,
         tuple(hint for each in manifest.parameters if each.role in ("input", "output") for hint in _hints(each)),

@@ -42,7 +42,7 @@ def test_the_route_follows_the_problem():
     large, deep, thin, odd = (
         chosen(*s) for s in [(4096,) * 3, (256, 256, 65536), (16, 8192, 8192), (4095, 4097, 4099)]
     )
-    assert (large.schedule.instruction, large.schedule.cluster, large.manifest.launches) == ((64, 256, 16), (2, 1), ())
+    assert (large.schedule.instruction, large.schedule.cluster, large.report.launches) == ((64, 256, 16), (2, 1), 1)
     assert deep.schedule.split_k > 1
     assert thin.schedule.instruction == (16, 64, 16)
     assert len(odd.manifest.launches) == 3

@@ -80,8 +80,8 @@ class StandIn:
         self.version, self.listings = 6_03_42134, {}
         """The assembly of each code object that may be loaded."""
         self.memory, self.modules, self.launches, self.faults, self.calls = {}, [], [], [], Counter()
-        self.pointers = []
-        """For each launch, the allocations that it was given."""
+        self.functions, self.pointers = [], []
+        """The second has, for each launch, the allocations that it was given."""
         self.captures, self.graphs, self.objects, self.stream_numbers = {}, {}, {}, {}
         self.clock, self.events, self._handles, self._thread = 0.0, {}, count(0x100000), threading.local()
 
@@ -139,18 +139,20 @@ class StandIn:
         return _put(module, "Q", len(self.modules))
 
     def hipModuleGetFunction(self, function, module, name):
-        _put(function, "Q", module)
-        return SUCCESS if f"{ctypes.string_at(name).decode()}.kd" in self.modules[module - 1][0] else NOT_FOUND
+        (assembly, gpu), name = self.modules[module - 1], ctypes.string_at(name).decode()
+        self.functions.append((assembly, name, gpu))
+        _put(function, "Q", len(self.functions))
+        return SUCCESS if f"{name}.kd" in assembly else NOT_FOUND
 
     def hipModuleLaunchKernel(self, function, gx, gy, gz, bx, by, bz, lds, stream, parameters, extra):
-        assembly, gpu = self.modules[function - 1]
+        assembly, name, gpu = self.functions[function - 1]
         assert (gpu, extra) == (self.current, 0)
-        block = bytearray()
-        explicit = [each for each in parse(assembly).parameters if not each.kind.startswith("hidden")]
+        block, listing = bytearray(), parse(assembly, name)
+        explicit = [each for each in listing.parameters if not each.kind.startswith("hidden")]
         for each, pointer in zip(explicit, (ctypes.c_uint64 * len(explicit)).from_address(parameters), strict=True):
             block = block.ljust(each.offset, b"\0") + ctypes.string_at(pointer, each.size)
         grid, size = [*map(_int, (gx, gy, gz))], [*map(_int, (bx, by, bz))]
-        if 0 in grid + size or np.prod(size) > parse(assembly).number("max_flat_workgroup_size"):
+        if 0 in grid + size or np.prod(size) > listing.number("max_flat_workgroup_size"):
             return INVALID_VALUE
         addresses = [
             struct.unpack_from("Q", block, each.offset)[0] for each in explicit if each.kind == "global_buffer"
@@ -160,7 +162,8 @@ class StandIn:
         self.clock += 2.0
 
         def run():
-            emulator.launch_raw(assembly, grid, block, list(self.memory.items()), _int(lds), workgroup_size=size)
+            memory = list(self.memory.items())
+            emulator.launch_raw(assembly, grid, block, memory, _int(lds), kernel=name, workgroup_size=size)
 
         return self._on_stream(stream, run)
 

@@ -57,7 +57,10 @@ def test_refusals(tmp_path, monkeypatch):
     members, path = members_of(SAMPLE), tmp_path / "kernel"
     manifest = json.loads(members["manifest.json"])
     for changed, message in [
-        (members | {"manifest.json": json.dumps(manifest | {"version": 2})}, "version 2, and this rrfunc reads 1"),
+        (
+            members | {"manifest.json": json.dumps(manifest | {"version": 3})},
+            "version 3, and this rrfunc reads 1 and 2",
+        ),
         (members | {"manifest.json": "[" * 100_000}, "not JSON"),
         ({"manifest.json": members["manifest.json"]}, "kernel.ll"),
     ]:

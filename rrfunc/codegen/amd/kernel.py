@@ -1,4 +1,4 @@
-"""The kernel's header, and the numbers that the hardware gives each lane."""
+"""The header of each entry point, and the numbers that the hardware gives each lane."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,12 @@ _UNUSED_INPUTS = (
 
 
 @module_text.register(Amd)
-def _module(target: Amd, function: Function) -> str:
+def _module(target: Amd, functions: Sequence[Function]) -> str:
+    entries = "".join(_entry(target, each) for each in functions)
+    return f'target triple = "amdgcn-amd-amdhsa"\n{entries}{SCOPES}{CODE_OBJECT_VERSION}'
+
+
+def _entry(target: Amd, function: Function) -> str:
     graph = function.graph
     unused = _UNUSED_INPUTS + ("workgroup-id-y", "cluster-id-y") * (len(graph.grid) < 2)
     attributes = [f'"amdgpu-no-{name}"' for name in unused]
@@ -39,14 +44,12 @@ def _module(target: Amd, function: Function) -> str:
     if SPILLS in graph.facts:
         attributes.append(QUICK_ALLOCATION)
     arguments = ", ".join(str(value) for _, value in function.arguments.values())
-    lds = f"@lds = internal addrspace(3) global [{function.lds_bytes} x i8] poison, align 16\n" * bool(
-        function.lds_bytes
-    )
+    lds = f"{function.lds} = internal addrspace(3) global [{function.lds_bytes} x i8] poison, align 16\n"
     return (
-        f'target triple = "amdgcn-amd-amdhsa"\n{lds}'
-        f"define amdgpu_kernel void @{function.symbol}({arguments}) nounwind {' '.join(attributes)} {{\nentry:\n"
+        lds * bool(function.lds_bytes)
+        + f"define amdgpu_kernel void @{function.symbol}({arguments}) nounwind {' '.join(attributes)} {{\nentry:\n"
         + "\n".join(function.builder.lines)
-        + f"\n  ret void\n}}\n{SCOPES}{CODE_OBJECT_VERSION}"
+        + "\n  ret void\n}\n"
     )
 
 

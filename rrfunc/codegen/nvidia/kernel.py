@@ -1,17 +1,17 @@
 """The module's entry points, the roles of their waves, and the numbers that the hardware gives each lane."""
 
+from collections.abc import Sequence
 from math import prod
-
-from attrs import Factory, define
 
 from rrfunc.codegen.builder import Value, integer
 from rrfunc.codegen.function import Function, emit_operation, hardware_index, module_text
 from rrfunc.codegen.memory import SCOPES
 from rrfunc.codegen.nvidia.ptx import ptx
+from rrfunc.errors import LimitError
 from rrfunc.ir.dimensions import Lane, Wavefront, Workgroup, Workitem
-from rrfunc.ir.expressions import ZERO, AtLaunch, Expr
+from rrfunc.ir.expressions import AtLaunch, Expr
 from rrfunc.ir.graph import Statement
-from rrfunc.ir.hopper import Launch, Producer
+from rrfunc.ir.hopper import Producer
 from rrfunc.ir.hopper_layouts import TensorMap
 from rrfunc.targets import Nvidia
 from rrfunc.targets.nvidia import WARPGROUP
@@ -19,20 +19,15 @@ from rrfunc.targets.nvidia import WARPGROUP
 WORKITEM, LANE, WAVE = (Value(name, "i32") for name in ("%workitem", "%lane", "%wave"))
 _PRODUCER_REGISTERS = 40
 _ALL_REGISTERS = ' "nvvm.minctasm"="1"'
+_MAP_BYTES, _MAP_ALIGNMENT, _PARAMETER_BYTES = 128, 64, 4352
+"""The last is the most that an entry point takes in PTX 8.0."""
+_AFTER_EARLIER_LAUNCHES = (
+    'call void asm sideeffect "griddepcontrol.launch_dependents; griddepcontrol.wait;", "~{memory}"()'
+)
+"""The next launch may be made ready meanwhile. Every thread waits before it touches memory, the producer too.
 
-
-@define
-class Entries:
-    """What the rules have found that the module's header must say."""
-
-    workgroup_size: int
-    tensor_maps: list[TensorMap] = Factory(list)
-    launches: list[tuple[Launch, list[str]]] = Factory(list)
-
-
-def entries_of(function: Function) -> Entries:
-    found: Entries = function.extensions.setdefault(Entries, Entries(function.graph.workgroup_size))
-    return found
+A wait covers only the launch just before. That one cannot end until its own wait has, so all the earlier are covered.
+"""
 
 
 def cluster_size(function: Function) -> int:
@@ -45,56 +40,56 @@ def passed(function: Function, expr: Expr) -> Expr:
     return AtLaunch(expr)
 
 
-def _entry(function: Function, symbol: str, size: int, attributes: str, lines: list[str]) -> str:
+def tensor_map(function: Function, tensor: TensorMap) -> Value:
+    """The argument that holds it."""
+    maps = function.shared.tensor_maps
+    if tensor not in maps:
+        maps.append(tensor)
+    function.extensions.setdefault(TensorMap, set()).add(number := maps.index(tensor))
+    return Value(f"%map{number}", "ptr")
+
+
+def _entry(function: Function, is_alone: bool) -> str:
+    size, has_producer = function.launched_size, function.launched_size > function.graph.workgroup_size
+    attributes = _ALL_REGISTERS * (has_producer or function.place > function.shared.main)
+    if has_producer and cluster_size(function) > 1:
+        attributes += f' "nvvm.cluster_dim"="{cluster_size(function)},1,1"'
     maps = [
-        f'ptr byval([128 x i8]) align 64 "nvvm.grid_constant" %map{number}'
-        for number in range(len(entries_of(function).tensor_maps))
+        f'ptr byval([{_MAP_BYTES} x i8]) align {_MAP_ALIGNMENT} "nvvm.grid_constant" %map{number}'
+        for number in range(len(function.shared.tensor_maps))
     ]
     arguments = ", ".join([*(str(value) for _, value in function.arguments.values()), *maps])
-    body = "\n".join(lines)
+    body = "\n".join(function.builder.lines)
+    prefetch = 'call void asm sideeffect "prefetch.tensormap [$0];", "l"(ptr %map{})'
     header = [
         f"{WORKITEM.name} = call range(i32 0, {size}) i32 @llvm.nvvm.read.ptx.sreg.tid.x()",
         f"{LANE.name} = and {WORKITEM}, 31",
         f"%own = lshr {WORKITEM}, 5",
+        *map(prefetch.format, sorted(function.extensions.get(TensorMap, ()))),  # The host made these, and no launch.
+        *[_AFTER_EARLIER_LAUNCHES] * (not is_alone),
     ]
-    if symbol == function.symbol:
-        prefetch = 'call void asm sideeffect "prefetch.tensormap [$0];", "l"(ptr %map{})'
-        header += map(prefetch.format, range(len(maps)))
-    if entries_of(function).launches:  # The next launch may be made ready meanwhile, and waits here for this one.
-        header.append(
-            'call void asm sideeffect "griddepcontrol.launch_dependents; griddepcontrol.wait;", "~{memory}"()'
-        )
     if WAVE.name in body:  # The shuffle tells the assembler that a wave's lanes agree on it.
         header.append(f"{WAVE.name} = call i32 @llvm.nvvm.shfl.sync.idx.i32(i32 -1, i32 %own, i32 0, i32 31)")
     return (
-        f'define ptx_kernel void @{symbol}({arguments}) nounwind "nvvm.maxntid"="{size}"{attributes} {{\nentry:\n'
+        f"{function.lds} = external addrspace(3) global [0 x i8], align 1024\n"
+        f'define ptx_kernel void @{function.symbol}({arguments}) nounwind "nvvm.maxntid"="{size}"{attributes} {{\n'
+        + "entry:\n"
         + "".join(f"  {line}\n" for line in header)
         + f"{body}\n  ret void\n}}\n"
     )
 
 
 @module_text.register(Nvidia)
-def _module(_: Nvidia, function: Function) -> str:
-    entries, size = entries_of(function), function.graph.workgroup_size
-    attributes = _ALL_REGISTERS * (entries.workgroup_size > size)
-    if attributes and cluster_size(function) > 1:
-        attributes += f' "nvvm.cluster_dim"="{cluster_size(function)},1,1"'
-    texts = [_entry(function, function.symbol, entries.workgroup_size, attributes, function.builder.lines)]
-    launches: list[tuple[str, Expr, int]] = [(function.symbol, ZERO, entries.workgroup_size)]
-    for number, (launch, lines) in enumerate(entries.launches):
-        symbol = f"{function.symbol}_{number}"
-        texts.append(_entry(function, symbol, size, _ALL_REGISTERS * launch.later, lines))
-        launches.insert(len(launches) if launch.later else -1, (symbol, AtLaunch(launch.workgroups), size))
-    function.manifest_fields |= {
-        "workgroup_size": entries.workgroup_size,
-        "tensor_maps": tuple(entries.tensor_maps),
-        "launches": tuple(launches) if entries.launches else (),
-    }
-    return (
-        'target triple = "nvptx64-nvidia-cuda"\n@lds = external addrspace(3) global [0 x i8], align 1024\n'
-        + "".join(texts)
-        + SCOPES
-    )
+def _module(_: Nvidia, functions: Sequence[Function]) -> str:
+    shared = functions[0].shared
+    end = max((each.offset + each.dtype.bits // 8 for each, _ in shared.arguments.values()), default=0)
+    if (size := end + -end % _MAP_ALIGNMENT + _MAP_BYTES * len(shared.tensor_maps)) > _PARAMETER_BYTES:
+        raise LimitError(
+            f"the kernel's arguments and tensor maps take {size} bytes, and the limit is {_PARAMETER_BYTES}; "
+            "split the function"
+        )
+    entries = "".join(_entry(each, len(functions) == 1) for each in functions)
+    return f'target triple = "nvptx64-nvidia-cuda"\n{entries}{SCOPES}'
 
 
 hardware_index.register(Workitem, Nvidia)(lambda *_: WORKITEM)
@@ -107,24 +102,12 @@ def _workgroup(axis: Workgroup, _: Nvidia, function: Function) -> Value:
     return function.builder.call(f"llvm.nvvm.read.ptx.sreg.ctaid.{'xyz'[axis.dim]}", "i32", 1)
 
 
-@emit_operation.register(Launch, Nvidia)
-def _launch(launch: Launch, target: Nvidia, statement: Statement, function: Function) -> None:
-    builder, index, registers = function.builder, function.index, function.registers
-    outer = builder.lines, builder.block, index.known, registers.tiles, function.coordinates
-    builder.lines, builder.block, index.known, registers.tiles = [], "entry", {}, {}
-    passed(function, launch.workgroups)
-    function.coordinates = {statement.links["COORDINATE"]: _workgroup(Workgroup(launch.workgroups), target, function)}
-    function.emit(statement.body)
-    entries_of(function).launches.append((launch, builder.lines))
-    builder.lines, builder.block, index.known, registers.tiles, function.coordinates = outer
-
-
 @emit_operation.register(Producer, Nvidia)
 def _producer(_: Producer, target: Nvidia, statement: Statement, function: Function) -> None:
     """One lane is enough. With several warpgroups, the producer is one too, so that it can give up its registers."""
     builder, waves = function.builder, function.graph.workgroup_size // target.wave_size
     groups = -(-waves // WARPGROUP)
-    entries_of(function).workgroup_size += target.wave_size * (WARPGROUP if groups > 1 else 1)
+    function.launched_size += target.wave_size * (WARPGROUP if groups > 1 else 1)
     at_launch = target.registers // (groups + 1) // 8 * 8
     registers = (at_launch * (groups + 1) - _PRODUCER_REGISTERS) // groups // 8 * 8
     if cluster_size(function) > 1:

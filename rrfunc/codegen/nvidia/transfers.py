@@ -4,7 +4,7 @@ from attrs import evolve
 
 from rrfunc.codegen.builder import Value, integer
 from rrfunc.codegen.function import Function, emit_operation
-from rrfunc.codegen.nvidia.kernel import LANE, WORKITEM, cluster_size, elected, entries_of, passed
+from rrfunc.codegen.nvidia.kernel import LANE, WORKITEM, cluster_size, elected, passed, tensor_map
 from rrfunc.codegen.nvidia.ptx import operands, ptx
 from rrfunc.codegen.nvidia.waves import order_lanes
 from rrfunc.errors import GraphError
@@ -22,7 +22,7 @@ _FULL, _FREE = 0, 8
 def lds_address(function: Function, tag: int, buffer: Expr, offset: Expr) -> Value:
     """In the shared window, as PTX's instructions take it."""
     builder, lds = function.builder, function.graph.coordinates.node(tag, LDS)
-    arena = function.once(LDS, lambda: builder.emit("ptrtoint ptr addrspace(3) @lds to i32", "i32"))
+    arena = function.once(LDS, lambda: builder.emit(f"ptrtoint ptr addrspace(3) {function.lds} to i32", "i32"))
     return builder.binary("add", arena, function.index(simplify(offset + buffer * lds.size + (lds.offset or 0))))
 
 
@@ -75,13 +75,11 @@ def _release(release: ops.ReleaseStage, target: Nvidia, statement: Statement, fu
 
 def _box(transfer: ops.BulkTransfer, statement: Statement, function: Function) -> list[Value]:
     """Its place in LDS, the tensor's map, and its origin."""
-    tensor, maps = transfer.tensor, entries_of(function).tensor_maps
+    tensor = transfer.tensor
     sizes, strides = (tuple(passed(function, expr) for expr in each) for each in (tensor.sizes, tensor.strides))
-    tensor = evolve(tensor, sizes=sizes, strides=strides)
-    if tensor not in maps:
-        maps.append(tensor)
+    held = tensor_map(function, evolve(tensor, sizes=sizes, strides=strides))
     place = lds_address(function, statement.links["LDS"], transfer.buffer, transfer.offset)
-    return [place, Value(f"%map{maps.index(tensor)}", "ptr"), *map(function.index, transfer.origin)]
+    return [place, held, *map(function.index, transfer.origin)]
 
 
 @emit_operation.register(ops.BulkLoad, Nvidia)

@@ -4,9 +4,8 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from rrfunc.codegen.manifest import Manifest
+from rrfunc.codegen.manifest import Launch, Manifest
 from rrfunc.errors import DeviceError
-from rrfunc.ir.expressions import ZERO
 from rrfunc.runtime.devices.cuda_arguments import CudaArguments
 from rrfunc.runtime.devices.driver import (
     CAPTURE_ACTIVE,
@@ -16,6 +15,8 @@ from rrfunc.runtime.devices.driver import (
     Bindings,
     Capture,
     Driver,
+    Functions,
+    Grids,
 )
 
 _ADVICE = "update NVIDIA's driver, or install the release of cuda-bindings that matches it, such as 'cuda-bindings<13'"
@@ -55,43 +56,34 @@ class Cuda(Driver):
         self.check(f"select {self.name}", self._cu.cuCtxPushCurrent(self._context))
         return partial(self._cu.cuCtxPopCurrent)
 
-    def load(self, manifest: Manifest, code_object: bytes) -> Any:
+    def load(self, manifest: Manifest, code_object: bytes) -> Functions:
         """The code object is PTX, and its shared memory is dynamic."""
         cu = self._cu
         module = self.check(f"load {manifest.name}", cu.cuModuleLoadData(code_object + b"\0"))
-        functions = {
-            symbol: self.check(f"find {symbol}", cu.cuModuleGetFunction(module, symbol.encode()))
-            for symbol in (manifest.symbol, *(each[0] for each in manifest.launches))
-        }
-        shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        self.check(
-            "reserve shared memory", cu.cuFuncSetAttribute(functions[manifest.symbol], shared, manifest.lds_bytes)
-        )
+        functions, shared = {}, cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        for each in manifest.launches:
+            function = self.check(f"find {each.symbol}", cu.cuModuleGetFunction(module, each.symbol.encode()))
+            self.check("reserve shared memory", cu.cuFuncSetAttribute(function, shared, each.lds_bytes))
+            functions[each.symbol] = function
         if manifest.tensor_maps and not self._zeros:
             with self.outside_capture():
                 self.clear(zeros := self.allocate(16), 16)
             self._zeros = zeros
         return functions
 
-    def launcher(self, function: Any, manifest: Manifest, grid: list[int], pointers: int) -> Callable[[int], None]:
-        if grid[0] >> 31 or max(grid[1:]) >> 16:
-            raise DeviceError(f"CUDA's grid is under (2**31, 2**16, 2**16), and this one is {grid}; split the call")
+    def launcher(self, functions: Functions, manifest: Manifest, grids: Grids, pointers: int) -> Callable[[int], None]:
+        for _, grid in grids:
+            if grid[0] >> 31 or max(grid[1:]) >> 16:
+                raise DeviceError(f"CUDA's grid is under (2**31, 2**16, 2**16), and this one is {grid}; split the call")
         cu, arguments = self._cu, CudaArguments(self._cu, self.check, manifest, pointers, self._zeros)
-        launches: list[tuple[Any, Any]] = []
+        launches = [
+            (self._configuration(each, grid, follows=place > 0), functions[each.symbol])
+            for place, (each, grid) in enumerate(grids)
+        ]
         last_stream = 0
-
-        def prepare() -> None:
-            """The arguments hold the counts of workgroups only once they have been filled."""
-            for symbol, count, size in manifest.launches or [(manifest.symbol, ZERO, manifest.workgroup_size)]:
-                is_main = symbol == manifest.symbol
-                sizes, lds = (grid, manifest.lds_bytes) if is_main else ([arguments.value(count), 1, 1], 0)
-                if sizes[0]:
-                    launches.append((self._configuration(sizes, size, lds, bool(launches)), function[symbol]))
 
         def launch(stream: int) -> None:
             nonlocal last_stream
-            if not launches:
-                prepare()
             if stream != last_stream:
                 for configuration, _ in launches:
                     configuration.hStream = stream
@@ -102,11 +94,12 @@ class Cuda(Driver):
 
         return launch
 
-    def _configuration(self, grid: list[int], size: int, lds_bytes: int, follows: bool) -> Any:
+    def _configuration(self, launch: Launch, grid: list[int], follows: bool) -> Any:
         """A launch that `follows` another of its kernel starts early, and waits for that one itself."""
         made = self._cu.CUlaunchConfig()
         made.gridDimX, made.gridDimY, made.gridDimZ = grid
-        made.blockDimX, made.blockDimY, made.blockDimZ, made.sharedMemBytes = size, 1, 1, lds_bytes
+        made.blockDimX, made.blockDimY, made.blockDimZ = launch.workgroup_size, 1, 1
+        made.sharedMemBytes = launch.lds_bytes
         if follows:
             early = self._cu.CUlaunchAttribute()
             early.id = self._cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION

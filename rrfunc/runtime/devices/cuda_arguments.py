@@ -30,7 +30,7 @@ class CudaArguments:
         self._table = (ctypes.c_void_p * (len(places) + len(self._maps)))(*places, *(each[2] for each in self._maps))
         self.pointers = ctypes.addressof(self._table)
 
-    def value(self, source: Expr) -> int:
+    def _value(self, source: Expr) -> int:
         place, argument = self._places[source]
         return int.from_bytes(ctypes.string_at(place, argument.dtype.bits // 8), "little")
 
@@ -50,7 +50,7 @@ class CudaArguments:
 
     def _encode(self, tensor: TensorMap, address: int) -> Any:
         cu, rank = self._cu, len(tensor.sizes)
-        sizes, strides = ([self.value(expr) for expr in each] for each in (tensor.sizes, tensor.strides))
+        sizes, strides = ([self._value(expr) for expr in each] for each in (tensor.sizes, tensor.strides))
         if 0 in sizes:  # The driver knows no empty tensor, and all that is read of one is zeros.
             address, sizes, strides = self._zeros, [1] * rank, [16] * (rank - 1)
         swizzle = f"{tensor.span}B" if tensor.span > 16 else "NONE"

@@ -1,16 +1,21 @@
 """The little that is asked of a GPU's driver. Addresses and streams are integers; stream 0 is the default."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from rrfunc.codegen.manifest import Manifest
+from rrfunc.codegen.manifest import Launch, Manifest
 from rrfunc.errors import DeviceError
 from rrfunc.runtime.devices.workspaces import Workspaces
 
 # Both vendors give these the same values.
 CAPTURE_ACTIVE, RELAXED_CAPTURE, NON_BLOCKING, NO_DESTRUCTOR_SYNC, MOVE_REFERENCE = 1, 2, 1, 1, 1
+
+Functions: TypeAlias = Mapping[str, Any]
+"""The driver's handle of each entry point, by its symbol."""
+Grids: TypeAlias = Sequence[tuple[Launch, list[int]]]
+"""The launches that have any workgroups, in order, each with their numbers along three axes."""
 
 
 class Capture(NamedTuple):
@@ -70,12 +75,12 @@ class Driver(ABC):
                 leave()
 
     @abstractmethod
-    def load(self, manifest: Manifest, code_object: bytes) -> Any:
-        """A handle of the kernel. It is never unloaded, since a captured graph may outlive every reference to it."""
+    def load(self, manifest: Manifest, code_object: bytes) -> Functions:
+        """They are never unloaded, since a captured graph may outlive every reference to them."""
 
     @abstractmethod
-    def launcher(self, function: Any, manifest: Manifest, grid: list[int], pointers: int) -> Callable[[int], None]:
-        """What launches on a stream. At `pointers` is an array of the addresses of the arguments' values."""
+    def launcher(self, functions: Functions, manifest: Manifest, grids: Grids, pointers: int) -> Callable[[int], None]:
+        """What puts the launches on a stream. At `pointers` is an array of the addresses of the arguments' values."""
 
     @abstractmethod
     def stream_identity(self, stream: int) -> Hashable:

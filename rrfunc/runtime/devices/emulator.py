@@ -54,6 +54,7 @@ class Emulator:
     """`device="emulator:<target>"` with the options of `rr.emulator.launch`.
 
     With no `target` it is the kernel's own, or gfx950 where one is still to be compiled.
+    Of several launches, each has `max_work` to itself, and `workgroups` chooses among the main one's.
     """
 
     target: str | None = field(default=None, converter=_emulated)

@@ -17,6 +17,8 @@ from rrfunc.runtime.devices.driver import (
     Bindings,
     Capture,
     Driver,
+    Functions,
+    Grids,
 )
 from rrfunc.runtime.devices.hip_images import check_loadable
 from rrfunc.runtime.devices.hip_runtime import bind_runtime
@@ -66,21 +68,30 @@ class Hip(Driver):
         self.check(f"select {self.name}", self._hip.hipSetDevice(self.index))
         return partial(self._hip.hipSetDevice, previous)
 
-    def load(self, manifest: Manifest, code_object: bytes) -> Any:
+    def load(self, manifest: Manifest, code_object: bytes) -> Functions:
         check_loadable(code_object, manifest.name)
         module = self.check(f"load {manifest.name}", self._hip.hipModuleLoadData(code_object))
-        return self.check(f"find {manifest.symbol}", self._hip.hipModuleGetFunction(module, manifest.symbol.encode()))
+        return {
+            each.symbol: self.check(f"find {each.symbol}", self._hip.hipModuleGetFunction(module, each.symbol.encode()))
+            for each in manifest.launches
+        }
 
-    def launcher(self, function: Any, manifest: Manifest, grid: list[int], pointers: int) -> Callable[[int], None]:
-        if max(grid[0] * manifest.workgroup_size, *grid) >> 32:
-            raise DeviceError(
-                f"HIP launches under 2**32 threads along an axis, and this grid is {grid}; split the call"
-            )
-        # The code object declares the kernel's LDS, so none is added at launch.
-        call = partial(self._hip.hipModuleLaunchKernel, function, *grid, manifest.workgroup_size, 1, 1, 0)
+    def launcher(self, functions: Functions, manifest: Manifest, grids: Grids, pointers: int) -> Callable[[int], None]:
+        for each, grid in grids:
+            if max(grid[0] * each.workgroup_size, *grid) >> 32:
+                raise DeviceError(
+                    f"HIP launches under 2**32 threads along an axis, and this grid is {grid}; split the call"
+                )
+        # The code object declares each launch's LDS, so none is added here.
+        calls = [
+            partial(self._hip.hipModuleLaunchKernel, functions[each.symbol], *grid, each.workgroup_size, 1, 1, 0)
+            for each, grid in grids
+        ]
 
         def launch(stream: int) -> None:
-            self.check("launch the kernel", call(stream, pointers, None))
+            for call in calls:
+                if (returned := call(stream, pointers, None))[0]:
+                    self.check("launch the kernel", returned)
 
         return launch
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from rrfunc import emulator
-from rrfunc.codegen.linker import read_sections
+from rrfunc.codegen.linker import ET_DYN, read_object
 from rrfunc.emulator.listing import parse
 
 _LOADER = {
@@ -72,16 +72,19 @@ class NoGpu:
         else:
             # The kernel is the one whose code lies where the loaded descriptor points.
             entry = descriptor + int.from_bytes(ctypes.string_at(descriptor + 16, 8), "little", signed=True)
-            kernel = next(each for each in self.kernels if _starts_at(each, entry))
-            listing = parse(kernel.assembly)
+            name = name.removesuffix(".kd")
+            kernel = next(each for each in self.kernels if _starts_at(each, name, entry))
+            listing = parse(kernel.assembly, name)
             assert lds == listing.number("group_segment_fixed_size")
             block = ctypes.string_at(arguments, listing.number("kernarg_segment_size"))
             with self._one_at_a_time:
                 grid, memory = [gx // bx, gy // by, gz // bz], list(self.memory.items())
-                emulator.launch_raw(kernel.assembly, grid, block, memory, workgroup_size=[bx, by, bz])
+                emulator.launch_raw(kernel.assembly, grid, block, memory, kernel=name, workgroup_size=[bx, by, bz])
                 self.launches.append(block)
 
 
-def _starts_at(kernel, entry):
-    code = next(section.data for section in read_sections(kernel.code_object) if section.name == ".text")
-    return all(ctypes.string_at(entry + at, 4) == code[at : at + 4] for at in range(0, len(code), 4))
+def _starts_at(kernel, name, entry):
+    linked = read_object(kernel.code_object, ET_DYN)
+    text = next(section.data for section in linked.sections if section.name == ".text")
+    code = next((text[each.offset :][: each.size] for each in linked.symbols if each.name == name.encode()), None)
+    return code and all(ctypes.string_at(entry + at, 4) == code[at : at + 4] for at in range(0, len(code), 4))
