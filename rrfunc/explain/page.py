@@ -86,10 +86,13 @@ def _of_graph(name: str, about: str, graph: KernelGraph, previous: KernelGraph |
     violations = verify(graph)
     lines = [] if previous is None else diff(previous, graph).lines()
     views = {"diff": "\n".join(lines)} if lines else {}
+    launches = graph.launches
+    operations, dimensions = (sum(len(getattr(each, part).nodes) for each in launches) for part in _PARTS[::-1])
     return {
         "name": name,
         "about": about,
-        "size": f"{len(graph.control.nodes)} operations, {len(graph.coordinates.nodes)} dimensions",
+        "size": f"{len(launches)} launches, " * (len(launches) > 1)
+        + f"{operations} operations, {dimensions} dimensions",
         "idle": previous is not None and not lines,
         "faults": list(map(str, violations)),
         "views": {**views, "text": to_text(graph), **{part: to_dot(graph, part) for part in _PARTS}},

@@ -1,4 +1,4 @@
-"""Hopper's launches, rings and bulk transfers.
+"""Hopper's rings and bulk transfers.
 
 All that is asynchronous happens at its worst time, so a missing wait shows in the results. The producer runs as far
 ahead as the ring lets it. A load spoils its buffer when it is issued, and fills it only when the stage is awaited.
@@ -16,8 +16,7 @@ import numpy as np
 from rrfunc.errors import InterpreterError
 from rrfunc.interpreter.control import execute, run
 from rrfunc.interpreter.data import Data
-from rrfunc.interpreter.indices import Binding
-from rrfunc.interpreter.machine import Lanes, workgroup_batches
+from rrfunc.interpreter.machine import Lanes
 from rrfunc.ir import hopper as ops
 from rrfunc.ir.dimensions import LDS, User
 from rrfunc.ir.evaluate import Array
@@ -59,26 +58,6 @@ def state_of(machine: Lanes, key: object, make: Callable[[], Any]) -> Any:
     if key not in machine.extensions:
         machine.extensions[key] = make()
     return machine.extensions[key]
-
-
-@execute.register(ops.Launch, Lanes)
-def _launch(launch: ops.Launch, machine: Lanes, statement: Statement) -> None:
-    """The kernel's workgroups come in batches, so an earlier launch goes with the first and a later with the last."""
-    graph, count = machine.graph, int(machine.index(launch.workgroups))
-    total = prod(int(machine.index(size)) for size in graph.grid)
-    if (total - 1 if launch.later else 0) not in machine.identities:
-        return
-    _publish(machine, total)
-    for numbers in workgroup_batches(graph, count):
-        inner = Lanes(numbers, (count,), graph, machine.arguments, machine.memories, machine.origins)
-        inner.scope = {statement.links["COORDINATE"]: Binding.of(numbers[:, None])}
-        run(statement.body, inner)
-    _publish(machine, count)
-
-
-def _publish(machine: Lanes, workgroups: int) -> None:
-    for memory in machine.memories.values():
-        memory.publish(np.arange(workgroups))
 
 
 class _Stage:

@@ -13,7 +13,7 @@ from rrfunc.errors import ArgumentError, InterpreterError, LimitError
 from rrfunc.interpreter.control import run
 from rrfunc.interpreter.data import Origins
 from rrfunc.interpreter.machine import Lanes, Tensors, workgroup_batches
-from rrfunc.interpreter.memory import Memory, WritableMemory
+from rrfunc.interpreter.memory import NOBODY, Memory, WritableMemory
 from rrfunc.ir.graph import KernelGraph, require_graph
 from rrfunc.ir.host_indices import Indices
 from rrfunc.ir.signature import Parameter
@@ -22,7 +22,7 @@ LANE_LIMIT = 1 << 26
 
 
 def interpret(graph: KernelGraph, *arguments: Any, out: Any = None) -> Any:
-    """What the kernel returns for these arguments, at any stage of lowering.
+    """What the kernel returns for these arguments, with each of its launches at any stage of lowering.
 
     Raises `InterpreterError` for an access outside a tensor or an LDS buffer, a result that depends on unwritten
     storage, and, once `add_barriers` has run, LDS accesses that waits and barriers do not order.
@@ -40,11 +40,14 @@ def _interpret(graph: KernelGraph, arguments: tuple[Any, ...], out: Any) -> Any:
     origins = Origins()
     passed = binding.views.keys() | binding.scalars.keys()
     memories = {each.name: _memory(each, binding, origins) for each in graph.parameters if each.name in passed}
-    with np.errstate(all="ignore"):
-        if graph.workgroup_size:
-            _run_workgroups(graph, binding.values, memories, origins)
-        else:
-            run(graph.program, Tensors(graph, binding.values, memories, origins))
+    launches = graph.launches
+    for place, launch in enumerate(launches):
+        try:
+            _run_launch(launch, binding.values, memories, origins)
+        except InterpreterError as error:
+            if len(launches) > 1:
+                error.args = (f"launch {place}: {error}",)
+            raise
     for name, memory in memories.items():
         if isinstance(memory, WritableMemory) and memory.parameter.role == "output":
             geometry = binding.views[name].geometry
@@ -56,6 +59,12 @@ def _interpret(graph: KernelGraph, arguments: tuple[Any, ...], out: Any) -> Any:
     return binding.result
 
 
+class _SharedMemory(WritableMemory):
+    def end_launch(self) -> None:
+        """All that was stored is then seen by every workgroup, with no `Fence`."""
+        self._unpublished.fill(NOBODY)
+
+
 def _memory(parameter: Parameter, binding: Binding, origins: Origins) -> Memory:
     if parameter.by_value:
         return Memory(parameter, binding.scalars[parameter.name].reshape(1).view(np.uint8), 0)
@@ -64,7 +73,18 @@ def _memory(parameter: Parameter, binding: Binding, origins: Origins) -> Memory:
         return Memory(parameter, span, origin)
     origin_of_doubt = f"a place in {parameter.label!r} that nothing stored"
     doubt = 0 if parameter.role == "zeroed_scratch" else origins.doubt(origin_of_doubt)
-    return WritableMemory(parameter, span, origin, doubt)
+    return _SharedMemory(parameter, span, origin, doubt)
+
+
+def _run_launch(graph: KernelGraph, values: dict[str, int], memories: dict[str, Memory], origins: Origins) -> None:
+    with np.errstate(all="ignore"):
+        if graph.workgroup_size:
+            _run_workgroups(graph, values, memories, origins)
+        else:
+            run(graph.program, Tensors(graph, values, memories, origins))
+    for memory in memories.values():
+        if isinstance(memory, _SharedMemory):
+            memory.end_launch()
 
 
 def _run_workgroups(graph: KernelGraph, values: dict[str, int], memories: dict[str, Memory], origins: Origins) -> None:

@@ -15,14 +15,6 @@ from rrfunc.ir.operations import Operation
 RING_BYTES = 16
 
 
-@frozen
-class Launch(Operation):
-    """Runs its body in a launch of its own, before the rest of the kernel or `later`. COORDINATE, the workgroup."""
-
-    workgroups: Expr
-    later: bool = False
-
-
 class Producer(Operation):
     """One more wave, no part of the workgroup's size, runs the body while the others run what follows."""
 

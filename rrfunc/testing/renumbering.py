@@ -12,9 +12,12 @@ from rrfunc.ir.reindex import Reindexer
 
 
 def renumber(graph: KernelGraph, seed: int = 0) -> KernelGraph:
-    """Every tag of both graphs is replaced at random. The program keeps its order."""
+    """Every tag of both graphs of each launch is replaced at random. The programs keep their order."""
     rng = random.Random(seed)
+    return graph.map_launches(lambda launch: _renumbered(launch, rng))
 
+
+def _renumbered(graph: KernelGraph, rng: random.Random) -> KernelGraph:
     def shuffled(old: Iterable[int]) -> tuple[dict[int, int], int]:
         tags = sorted(old)
         limit = 2 * len(tags) + 8

@@ -25,6 +25,10 @@ def _changes(before: Mapping[int, object], after: Mapping[int, object]) -> Chang
 
 
 def _substance(graph: KernelGraph) -> tuple[object, ...]:
+    return len(graph.earlier), *map(_substance_of_launch, graph.launches)
+
+
+def _substance_of_launch(graph: KernelGraph) -> tuple[object, ...]:
     """All but the facts, the counters of tags, and the numbering of the control graph and of edges."""
     others = attrs.asdict(graph, recurse=False)
     for name in ("coordinates", "control", "mapper", "facts"):
@@ -35,7 +39,10 @@ def _substance(graph: KernelGraph) -> tuple[object, ...]:
 
 @frozen(repr=False)
 class Diff:
-    """True if the two kernels differ in more than bookkeeping. As a string, a unified diff of their text forms."""
+    """True if the two kernels differ in more than bookkeeping. As a string, a unified diff of their text forms.
+
+    Each launch has tags of its own, and `coordinates` and `operations` give the main one's.
+    """
 
     before: KernelGraph
     after: KernelGraph

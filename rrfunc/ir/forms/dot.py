@@ -9,7 +9,7 @@ from rrfunc.errors import ArgumentError, Error
 from rrfunc.ir import dimensions as d
 from rrfunc.ir.edges import Sequence, Transform
 from rrfunc.ir.forms.infix import Notation
-from rrfunc.ir.forms.text import describe_dimension, describe_edge, describe_operation
+from rrfunc.ir.forms.text import describe_dimension, describe_edge, describe_operation, launch_title
 from rrfunc.ir.graph import NO_LINKS, KernelGraph, require_graph
 
 _FILLS = {d.User: "#ffe2b8", d.LDS: "#ffd0d8", d.Storage: "#cfe6ff", d.FreeAxis: "#d5f2d0", d.Dimension: "#f2f2f2"}
@@ -40,22 +40,36 @@ def can_draw() -> bool:
 def to_dot(graph: KernelGraph, part: str | None = None) -> Dot:
     """The "coordinates" or the "control" graph, or by default both. Operations name what they are connected to."""
     require_graph(graph, "to_dot")
-    parts = {"coordinates": _coordinates, "control": _control}
-    if part not in (None, *parts):
+    if part not in (None, *_PARTS):
         raise ArgumentError(f"part must be 'coordinates', 'control' or None, not {part!r}")
-    notation = Notation(graph.coordinates.nodes)
     lines = [
         'graph [fontname="Helvetica", ranksep=0.25, nodesep=0.2]',
         'node [fontname="Courier", fontsize=10, shape=box, style="filled,rounded", height=0.25, color="#777777"]',
         'edge [fontname="Helvetica", fontsize=9, arrowsize=0.6, color="#555555"]',
     ]
-    if part is None:
-        for name, draw in parts.items():
-            lines += [f'subgraph cluster_{name} {{ label="{name}"', *draw(graph, notation), "}"]
-    else:
+    if part == "coordinates":
         # Packing stacks the separate chains of coordinates, but it loses the labels of arrows.
-        lines += ['graph [pack=24, packmode="array_l1"]'] * (part == "coordinates") + [*parts[part](graph, notation)]
+        lines.append('graph [pack=24, packmode="array_l1"]')
+    if len(launches := graph.launches) == 1:
+        lines += _launch(graph, part, "")
+    else:
+        for place, each in enumerate(launches):
+            lines += _cluster(f"launch{place}", launch_title(graph, place), _launch(each, part, f"launch{place}_"))
     return Dot("digraph {\n" + "".join(f"  {line}\n" for line in lines) + "}\n")
+
+
+def _launch(graph: KernelGraph, part: str | None, prefix: str) -> Iterator[str]:
+    """Each launch has tags of its own, so the names of its nodes start with a prefix."""
+    notation = Notation(graph.coordinates.nodes)
+    for name, draw in _PARTS.items():
+        if part is None:
+            yield from _cluster(prefix + name, name, draw(graph, notation, prefix))
+        elif part == name:
+            yield from draw(graph, notation, prefix)
+
+
+def _cluster(name: str, title: str, lines: Iterator[str]) -> list[str]:
+    return [f'subgraph cluster_{name} {{ label="{title}"', *lines, "}"]
 
 
 def _label(*lines: str, width: int = 100) -> str:
@@ -64,7 +78,7 @@ def _label(*lines: str, width: int = 100) -> str:
     return '"' + "".join(f"{line}\\l" for line in escaped) + '"'
 
 
-def _coordinates(graph: KernelGraph, notation: Notation) -> Iterator[str]:
+def _coordinates(graph: KernelGraph, notation: Notation, prefix: str) -> Iterator[str]:
     """A free axis is drawn once for each edge that it is on: drawn just once, the lane would tie all together."""
     nodes = graph.coordinates.nodes
 
@@ -73,24 +87,24 @@ def _coordinates(graph: KernelGraph, notation: Notation) -> Iterator[str]:
         text = textwrap.wrap(describe_dimension(tag, nodes[tag], notation), 36)
         return f'{name} [label={_label(*text)}, fillcolor="{fill}"]'
 
-    yield from (node(tag, f"d{tag}") for tag in sorted(nodes) if not isinstance(nodes[tag], d.FreeAxis))
+    yield from (node(tag, f"{prefix}d{tag}") for tag in sorted(nodes) if not isinstance(nodes[tag], d.FreeAxis))
     for tag, edge in sorted(graph.coordinates.edges.items()):
         style = "solid" if isinstance(edge, Transform) else "dashed"
         sides = (edge.sources, "{end} -> {edge}"), (edge.destinations, "{edge} -> {end}")
         # Arrows cannot show the order of digits, so the edge lists them.
         orders = [", ".join(map(notation.name, side)) for side, _ in sides if len(side) > 1]
         label = _label(describe_edge(edge, notation), *orders)
-        yield f'd{tag} [label={label}, shape=plain, style="", fontname="Helvetica", fontsize=9]'
+        yield f'{prefix}d{tag} [label={label}, shape=plain, style="", fontname="Helvetica", fontsize=9]'
         for side, arrow in sides:
             for end in side:
-                name = f"d{end}"
+                name = f"{prefix}d{end}"
                 if isinstance(nodes.get(end), d.FreeAxis):
                     name += f"_{tag}"
                     yield node(end, name)
-                yield f"{arrow.format(end=name, edge=f'd{tag}')} [style={style}]"
+                yield f"{arrow.format(end=name, edge=f'{prefix}d{tag}')} [style={style}]"
 
 
-def _control(graph: KernelGraph, notation: Notation) -> Iterator[str]:
+def _control(graph: KernelGraph, notation: Notation, prefix: str) -> Iterator[str]:
     control = graph.control
     successor = {}
     if len(control.nodes) > _MANY_OPERATIONS:
@@ -111,10 +125,13 @@ def _control(graph: KernelGraph, notation: Notation) -> Iterator[str]:
         ]
         lines += [f"... and {len(run) - len(lines)} more"] * (len(run) > len(lines))
         contains = any(not isinstance(edge, Sequence) for edge in control.edges_from(first))
-        yield f'c{first} [label={_label(*lines)}, fillcolor="{"#e6dcff" if contains else "#f2f2f2"}"]'
+        yield f'{prefix}c{first} [label={_label(*lines)}, fillcolor="{"#e6dcff" if contains else "#f2f2f2"}"]'
     for _, edge in sorted(control.edges.items()):
         style = "" if isinstance(edge, Sequence) else f' [label=" {type(edge).__name__}", style=dashed]'
         for source in edge.sources:
             for end in edge.destinations:
                 if successor.get(source) != end:
-                    yield f"c{box.get(source, source)} -> c{box.get(end, end)}{style}"
+                    yield f"{prefix}c{box.get(source, source)} -> {prefix}c{box.get(end, end)}{style}"
+
+
+_PARTS = {"coordinates": _coordinates, "control": _control}

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import chain
 
 from pyrsistent import PMap
 
@@ -11,6 +12,7 @@ from rrfunc.ir import hopper  # noqa: F401 - only the operations that are define
 from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Edge
 from rrfunc.ir.forms.codec import decode, encode
+from rrfunc.ir.forms.migration import with_launches_as_graphs
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.operations import Operation
 
@@ -37,7 +39,15 @@ def from_json(text: str | bytes) -> KernelGraph:
     if data.get("version") != VERSION:
         raise FormatError(f"the graph was saved in version {data.get('version')!r}, and this rrfunc reads {VERSION}")
     graph = decode(data, KernelGraph)
+    _check(graph)
+    return with_launches_as_graphs(graph)
+
+
+def _check(graph: KernelGraph) -> None:
+    """What the codec does not know of the fields' types."""
     for values, kind in (
+        ((graph.earlier, graph.later), tuple),
+        (chain.from_iterable((graph.earlier, graph.later)), KernelGraph),
         (graph.coordinates.nodes.values(), Dimension),
         (graph.control.nodes.values(), Operation),
         ([*graph.coordinates.edges.values(), *graph.control.edges.values()], Edge),
@@ -49,7 +59,8 @@ def from_json(text: str | bytes) -> KernelGraph:
         for value in values:
             if not isinstance(value, kind):
                 raise FormatError(f"the saved graph has {value!r:.80} in place of a {kind.__name__}")
-    return graph
+    for each in graph.earlier + graph.later:
+        _check(each)
 
 
 def save_graph(graph: KernelGraph, path: str | os.PathLike[str]) -> None:

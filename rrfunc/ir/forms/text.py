@@ -18,8 +18,25 @@ describe = Visitor[str]("describe")
 
 def to_text(graph: KernelGraph, *, tags: bool = True) -> str:
     """Each statement starts with its operation's tag, unless `tags` is false."""
-    notation = Notation(graph.coordinates.nodes)
-    lines = [f"kernel {graph.name} for {graph.target}", *(f"  {line}" for line in _header(graph, notation))]
+    lines, launches = [f"kernel {graph.name} for {graph.target}"], graph.launches
+    signature = [f"  {line}" for line in _signature(graph, Notation(graph.coordinates.nodes))]
+    if len(launches) == 1:
+        lines += _launch(graph, signature, tags)
+    else:
+        lines += signature
+        for place, each in enumerate(launches):
+            lines += [launch_title(graph, place), *_launch(each, [], tags)]
+    return "\n".join(lines) + "\n"
+
+
+def launch_title(graph: KernelGraph, place: int) -> str:
+    return f"launch {place}{' (main)' * (place == len(graph.earlier))}"
+
+
+def _launch(graph: KernelGraph, signature: list[str], tags: bool) -> list[str]:
+    notation, lines = Notation(graph.coordinates.nodes), [f"  {graph.schedule!r}", *signature]
+    if graph.workgroup_size:
+        lines.append(f"  grid {notation.value(graph.grid)} of {graph.workgroup_size} lanes")
     lines.append("program")
     try:
         statements = list(listing(graph.program, notation))
@@ -28,16 +45,12 @@ def to_text(graph: KernelGraph, *, tags: bool = True) -> str:
         for tag, node in sorted(graph.control.nodes.items()):
             statements.append((tag, describe_operation(node, graph.mapper.get(tag, NO_LINKS), notation)))
     lines += [f"{tag or '':>6}  {line}" if tags else f"  {line}" for tag, line in statements]
-    lines += ["coordinates", *(f"  {line}" for line in _coordinates(graph, notation))]
-    return "\n".join(lines) + "\n"
+    return [*lines, "coordinates", *(f"  {line}" for line in _coordinates(graph, notation))]
 
 
-def _header(graph: KernelGraph, notation: Notation) -> Iterator[str]:
-    yield repr(graph.schedule)
+def _signature(graph: KernelGraph, notation: Notation) -> Iterator[str]:
     yield from (_parameter(parameter, notation) for parameter in graph.parameters)
     yield from (f"assume {notation(assumption.condition)}" for assumption in graph.assumptions)
-    if graph.workgroup_size:
-        yield f"grid {notation.value(graph.grid)} of {graph.workgroup_size} lanes"
 
 
 def _parameter(parameter: Parameter, notation: Notation) -> str:

@@ -1,7 +1,7 @@
 """Invariants of what operations read and write."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -103,16 +103,21 @@ def conflicts_are_ordered(graph: KernelGraph) -> Faults:
 
 @invariant()
 def outputs_are_stored(graph: KernelGraph) -> Faults:
-    """Every output is written, and no input is."""
+    """Every output is written by the end of the last launch, and no input is."""
     roles = {parameter.name: parameter.role for parameter in graph.parameters}
+    for tag, name in _stores(graph):
+        if name is None or roles[name] == "input":
+            yield CONTROL, tag, f"it writes to the input {name!r}"
+    if not graph.later:
+        stored = {name for each in graph.launches for _, name in _stores(each)}
+        for name, role in roles.items():
+            if role == "output" and name not in stored:
+                yield CONTROL, graph.root, f"nothing stores the output {name!r}"
+
+
+def _stores(graph: KernelGraph) -> Iterator[tuple[int, str | None]]:
+    """The tag of each operation that writes to a parameter, and that one's name."""
     users = {tag: node.parameter for tag, node in graph.coordinates.nodes.items() if isinstance(node, d.User)}
-    stored = set()
     for each in walk(graph.program):
         if each.links.get("USER") in users:
-            for name in (users[tag] for tag, _ in effects(each).writes if tag in users):
-                stored.add(name)
-                if name is None or roles[name] == "input":
-                    yield CONTROL, each.tag or 0, f"it writes to the input {name!r}"
-    for name, role in roles.items():
-        if role == "output" and name not in stored:
-            yield CONTROL, graph.root, f"nothing stores the output {name!r}"
+            yield from ((each.tag or 0, users[tag]) for tag, _ in effects(each).writes if tag in users)

@@ -9,7 +9,6 @@ from rrfunc.numerics.dtypes import DataType, f32, i32
 _LDS, _TILE = Connection((d.LDS,)), Connection((d.ThreadTile,))
 _BOX = {"USER": Connection((d.User,)), "LDS": _LDS}
 
-connections.register(ops.Launch)(lambda _: {"COORDINATE": Connection((d.Variable,))})
 connections.register((ops.OpenRing, ops.StageOperation))(lambda _: {"BARRIER": _LDS})
 connections.register(ops.BulkLoad)(lambda _: {**_BOX, "BARRIER": Connection((d.LDS,), required=False)})
 connections.register(ops.BulkStore)(lambda _: _BOX)
