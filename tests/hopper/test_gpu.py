@@ -1,5 +1,7 @@
 """Kernels on a Hopper GPU. Everything here skips where there is none."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, reject, seed, settings
@@ -9,6 +11,7 @@ from rrfunc.runtime.devices.choice import open_gpu
 from rrfunc.schedule.hopper.routes import BULK
 from rrfunc.testing import assert_same_bits, cases, computations
 from tests.hopper.cases import PRODUCTS, TARGET, assert_results, narrowed, plain, values
+from tests.launches import sequences
 from tests.library.support import assert_equal, operands
 
 
@@ -126,6 +129,36 @@ def test_several_launches_follow_pytorchs_stream_and_replay_in_a_graph():
         graph.replay()
         assert torch.equal(replayed, (a.double() @ b.double()).float())
         assert torch.equal(function(a.clone(), b.clone()), replayed)
+
+
+@pytest.mark.parametrize("sizes", [(35, 72, 40, 24), (1500, 200, 264, 1032)])
+def test_each_launch_of_a_sequence_sees_what_the_earlier_stored(sizes):
+    """New inputs go to the same memory each time, so a launch that ran ahead would give the last call's results."""
+    kernel, arrays = sequences.compiled(TARGET), sequences.arguments(*sizes)
+    sequences.assert_right(partial(kernel, device="cuda"), *arrays)
+    calls = [sequences.arguments(*sizes, seed=seed) for seed in (3, 6)]
+    inputs = [[rr.to_device(each, "cuda") for each in call] for call in calls]
+    out = kernel(*inputs[0])
+
+    def queued(last):
+        for turn in range(20 + last):
+            kernel(*inputs[1 - turn % 2], out=out)
+        return [each.numpy() for each in out]
+
+    for last, call in enumerate(calls):
+        sequences.assert_right(lambda *_, last=last: queued(last), *call)
+
+
+@pytest.mark.parametrize("main", [0, 1])
+def test_a_launch_with_no_workgroups_is_left_out(main):
+    kernel, out = sequences.kernel_of(sequences.with_an_idle_launch(TARGET, main)), np.ones((8, 16), np.float16)
+    assert not kernel(np.empty((8, 0), np.float16), np.empty((16, 0), np.float16), out=out, device="cuda").any()
+
+
+def test_a_sequence_that_an_earlier_release_saved_runs():
+    kernel = sequences.old_pickle()
+    a, b = values((70, 200), rr.bf16), values((24, 200), rr.bf16, 1)
+    np.testing.assert_array_equal(kernel(a, b, device="cuda"), a.astype(np.float32) @ b.astype(np.float32).T)
 
 
 def test_long_sums_of_fp8_keep_their_low_bits():

@@ -16,6 +16,7 @@ from rrfunc.cli import main
 from rrfunc.runtime import gpu_launch
 from rrfunc.runtime.calling import Caller
 from rrfunc.runtime.devices import choice, streams
+from tests.launches import sequences
 from tests.runtime.arrays import Foreign, integers
 from tests.runtime.broken_objects import BREAKAGES, CRASHES
 from tests.runtime.stand_in import Crash
@@ -284,3 +285,25 @@ def test_an_array_is_shared_through_a_numpy_that_takes_no_max_version(hip, monke
     for options in ({}, {"max_version": (1, 1)}):
         capsule = x.__dlpack__(**options)
         assert dlpack.contents(capsule)[0].data == x.view.address
+
+
+def test_a_sequence_goes_on_one_stream_with_no_wait_and_replays_in_a_graph(hip):
+    kernel, arrays = sequences.compiled("gfx950"), sequences.arguments()
+    inputs = [rr.to_device(each, "hip") for each in arrays]
+    out = kernel(*inputs, stream=0x7700)
+    hip.calls.clear()
+    graph = hip.begin_capture(0x7700)
+    kernel(*inputs, out=out, stream=0x7700)
+    hip.end_capture(graph)
+    assert (hip.launches, hip.calls["hipDeviceSynchronize"]) == ([(0, 0x7700)] * 8, 0)
+    sequences.assert_right(lambda *_: [each.numpy() for each in out])
+    for each in out:
+        hip.memory[each.view.address][:] = 0
+    graph.replay()
+    sequences.assert_right(lambda *_: [each.numpy() for each in out])
+
+
+def test_a_main_launch_with_no_workgroups_is_left_out(hip):
+    kernel, out = sequences.kernel_of(sequences.with_an_idle_launch("gfx950", 0)), np.ones((8, 16), np.float16)
+    assert not kernel(np.empty((8, 0), np.float16), np.empty((16, 0), np.float16), out=out, device="hip").any()
+    assert len(hip.launches) == 1

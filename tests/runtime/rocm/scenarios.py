@@ -8,11 +8,13 @@ import traceback
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_void_p
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import rrfunc as rr
+from tests.launches import sequences
 from tests.runtime.arrays import integers
 from tests.runtime.broken_objects import BREAKAGES, CRASHES
 from tests.runtime.rocm.no_gpu import NoGpu
@@ -95,6 +97,12 @@ def results():
     for _ in range(2):
         product(None)
         product.check()
+
+
+def sequence():
+    kernel, before = known(sequences.compiled(sys.argv[1])), len(gpu.launches)
+    sequences.assert_right(partial(kernel, device="hip"))
+    assert len(gpu.launches) == before + 4
 
 
 def released():

@@ -24,7 +24,11 @@ def environment(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("target", "scenarios"),
-    [("gfx942", "refusals results released streams graphs"), ("gfx90a", "results"), ("gfx1201", "results")],
+    [
+        ("gfx942", "refusals results sequence released streams graphs"),
+        ("gfx90a", "results"),
+        ("gfx1201", "results sequence"),
+    ],
 )
 def test_on_amds_runtime(environment, target, scenarios):
     command = [sys.executable, "-m", "tests.runtime.rocm.scenarios", target, *scenarios.split()]
