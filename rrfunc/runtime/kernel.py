@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from rrfunc.codegen.manifest import CODE_OBJECT_VERSION, Manifest
 from rrfunc.errors import ArgumentError
 from rrfunc.ir.schedule import Schedule
@@ -36,10 +38,12 @@ class Kernel:
     ) -> None:
         if not (isinstance(manifest, Manifest) and isinstance(llvm_ir, str)):
             raise ArgumentError("a Kernel is made from a manifest and LLVM text; use rr.compile or rr.load")
+        for each in (manifest.schedule, *manifest.parameters):
+            _add_later_fields(each)
         if llvm_ir.startswith('target triple = "amdgcn') and CODE_OBJECT_VERSION not in llvm_ir:
             from rrfunc.runtime.mending import Code, mended
 
-            llvm_ir, code_object, assembly = mended(manifest, Code(llvm_ir, code_object, assembly))
+            llvm_ir, code_object, assembly = mended(Code(llvm_ir, code_object, assembly))
         self.manifest, self.llvm_ir, self.seconds, self.from_cache = manifest, llvm_ir, seconds, from_cache
         self._code_object, self._assembly = code_object, assembly
 
@@ -125,6 +129,13 @@ class Kernel:
             each.label for each in self.manifest.parameters if each.role == "input" and each.part != "scales"
         )
         return f"<Kernel {self.name}({', '.join(labels)}) for {self.target}>"
+
+
+def _add_later_fields(instance: Any) -> None:
+    """A pickle restores only the fields that there were."""
+    for field in attrs.fields(type(instance)):
+        if not hasattr(instance, field.name):
+            object.__setattr__(instance, field.name, field.default)
 
 
 def load(path: str | os.PathLike[str]) -> Kernel:

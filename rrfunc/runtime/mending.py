@@ -4,12 +4,10 @@ HIP crashes on all its code objects. Some of its code also lacks a wait state or
 """
 
 import re
-from typing import Any, NamedTuple
-
-import attrs
+from typing import NamedTuple
 
 from rrfunc.codegen import linker
-from rrfunc.codegen.manifest import CODE_OBJECT_VERSION, Manifest
+from rrfunc.codegen.manifest import CODE_OBJECT_VERSION
 from rrfunc.emulator import hazards
 from rrfunc.errors import EmulatorError, FormatError
 
@@ -29,10 +27,8 @@ class Code(NamedTuple):
     assembly: str | None
 
 
-def mended(manifest: Manifest, code: Code) -> Code:
+def mended(code: Code) -> Code:
     """Sound code is kept, and only linked again. Any other is to be compiled again, from mended LLVM text."""
-    for each in (manifest.schedule, *manifest.parameters):
-        _add_later_fields(each)
     if code.assembly is None or not _is_sound(code.assembly):
         return Code(_WIDE_STORE.sub(_without_soffset, code.llvm_ir) + CODE_OBJECT_VERSION, None, None)
     return code._replace(code_object=code.code_object and _relinked(code.code_object))
@@ -45,13 +41,6 @@ def has_old_layout(code_object: bytes) -> bool:
     except FormatError:
         return False
     return ".symtab" in names and ".strtab" not in names
-
-
-def _add_later_fields(instance: Any) -> None:
-    """A pickle restores only the fields that there were."""
-    for field in attrs.fields(type(instance)):
-        if not hasattr(instance, field.name):
-            object.__setattr__(instance, field.name, field.default)
 
 
 def _is_sound(assembly: str) -> bool:

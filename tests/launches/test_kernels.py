@@ -136,6 +136,13 @@ def test_on_hopper_every_entry_waits_for_the_one_before(tmp_path):
         subprocess.run([PTXAS, "-arch=sm_90a", "--warning-as-error", "k.ptx"], cwd=tmp_path, check=True)
 
 
+def test_more_arguments_than_ptx_takes_are_refused():
+    graph = lowered("sm_90a")
+    more = tuple(evolve(graph.parameters[0], name=f"unused_{number}") for number in range(500))
+    with pytest.raises(rr.LimitError, match="the limit is 4352"):
+        kernel_of(evolve(graph, parameters=graph.parameters + more))
+
+
 def test_a_saved_sequence_runs(tmp_path):
     kernel = compiled(TARGET)
     kernel.save(tmp_path / "kernel")
@@ -155,5 +162,7 @@ def test_the_launches_of_version_1_become_records(tmp_path):
     ]
     sizes = {"Tensor_0_size_0": 70, "Tensor_0_size_1": 200}
     assert Indices(manifest.earlier[0].grid)(sizes) == [4]  # 70 rows of 25 vectors, and 512 to a workgroup.
+    sequences.old_pickle().save(tmp_path / "pickled")
+    assert rr.load(tmp_path / "pickled").manifest == manifest
     bundled.save(tmp_path / "again")
     assert rr.load(tmp_path / "again").manifest == bundled.manifest
