@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
+from rrfunc.analysis.sets import merge_sets
+from rrfunc.analysis.slices import keeps_zeros, without
 from rrfunc.analysis.tensors import LOADS, View, output_view, view_of
 from rrfunc.errors import GraphError, TargetError, UnsupportedError
 from rrfunc.ir.dimensions import VGPR, Storage
@@ -11,6 +13,7 @@ from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import ONE, Expr
 from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
 from rrfunc.ir.operations import Assign, Role, TensorContraction
+from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.dtypes import DataType, bf16, e8m0, f16, f32
 from rrfunc.targets import SCALE_BLOCK, Amd, Instruction, Target
 from rrfunc.targets.instructions import lanewise
@@ -48,8 +51,17 @@ class Operand:
         return bool(tile[self.side] % rows or tile[2] % depth)
 
     @property
+    def keeps_zeros(self) -> bool:
+        """Whether it is 0 wherever its tensors are, as they are past the end of K."""
+        return keeps_zeros(self.steps, {view.statement.links["TILE"] for view in self.views}, self.value)
+
+    @property
     def name(self) -> str:
         return "ab"[self.side]
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (self.data, self.scales) if self.scales else (self.data,)
 
     @property
     def k_axis(self) -> int:
@@ -125,6 +137,30 @@ def _operand(
     return Operand(side, value, dtype, data[0], steps, scales[0] if scales else None, block, scale_type, rows)
 
 
+def in_loops(found: Sequence[Product], schedule: Schedule) -> list[list[Product]]:
+    """The products of each loop. Those of one are alike in their types, and each shares a tensor with another."""
+    if not schedule.fuse_loops:
+        return [[product] for product in found]
+    shared = [
+        {number, *((_types(product), each.side, each.data.user, each.data.axes) for each in product.operands)}
+        for number, product in enumerate(found)
+    ]
+    return [[product for number, product in enumerate(found) if number in group] for group in merge_sets(shared)]
+
+
+def may_share_a_loop(found: Sequence[Product]) -> bool:
+    return len(found) > 1 and len(in_loops(found, Schedule(fuse_loops=True))) < len(found)
+
+
+def _types(product: Product) -> tuple[object, ...]:
+    """All that the choice of an instruction and of its operands' layouts looks at."""
+    sides = (
+        (each.dtype, each.block, each.scale_type, *((view.user.dtype, view.fast_axis) for view in each.views))
+        for each in product.operands
+    )
+    return product.accumulator, *sides
+
+
 def _holds(wide: DataType, operand: Operand, flushes: bool) -> bool:
     """Whether every value of the operand, scaled, is a value of `wide`; if it `flushes`, a normal one."""
     narrow = operand.dtype
@@ -180,16 +216,6 @@ def needs_decoding(operand: Operand, instruction: Instruction, first: bool) -> b
 
 def after_products(program: Program, found: Sequence[Product]) -> Program:
     """The program without its products, and without what only they use."""
-    feeding = {
-        each.tag
-        for product in found
-        for operand in product.operands
-        for each in (*operand.steps, *(view.statement for view in (operand.data, operand.scales) if view))
-    }
-    contractions = {product.statement.tag for product in found}
-    kept, needed = [], set()
-    for each in reversed(program):
-        if each.tag not in contractions and (each.tag not in feeding or effects(each).writes[0][0] in needed):
-            kept.append(each)
-            needed |= {tag for inner in walk([each]) for tag, _ in effects(inner).reads}
-    return tuple(reversed(kept))
+    operands = [operand for product in found for operand in product.operands]
+    feeding = [each for operand in operands for each in (*operand.steps, *(view.statement for view in operand.views))]
+    return without(program, [product.statement for product in found], feeding)

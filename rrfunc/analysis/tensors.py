@@ -29,6 +29,8 @@ class View:
     user: User
     tags: tuple[int, ...]
     axes: tuple[SubDimension, ...]
+    is_scratch: bool
+    """Whether it is an intermediate result, whose lines are padded to 128 bytes and whose sizes fit 30 bits."""
 
     @property
     def sizes(self) -> tuple[Expr, ...]:
@@ -67,7 +69,9 @@ def view_of(graph: KernelGraph, access: Statement) -> View:
     if tags is None:
         raise GraphError(f"no edge ties the axes of tensor {user} to tile {tile}")
     axes = tuple(coordinates.node(tag, SubDimension) for tag in tags)
-    return View(access, coordinates.node(user, User), tags, axes)
+    node = coordinates.node(user, User)
+    is_scratch = any(each.name == node.parameter and each.role == "scratch" for each in graph.parameters)
+    return View(access, node, tags, axes, is_scratch)
 
 
 def views(graph: KernelGraph, kinds: tuple[type, ...]) -> list[View]:

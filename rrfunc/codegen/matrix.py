@@ -1,16 +1,38 @@
-"""Emits the products that a target has no instruction for, out of lane shuffles and plain arithmetic."""
+"""Emits lane shuffles, and out of those and plain arithmetic, the products that a target has no instruction for."""
 
 from rrfunc.codegen.builder import Value
-from rrfunc.codegen.function import Function
+from rrfunc.codegen.function import Function, emit_operation
 from rrfunc.dispatch import Visitor
 from rrfunc.ir.dimensions import Lane
 from rrfunc.ir.expressions import Expr
 from rrfunc.ir.graph import Statement
 from rrfunc.ir.indexing import coordinate_at
-from rrfunc.ir.operations import MatrixMultiply
+from rrfunc.ir.operations import MatrixMultiply, Shuffle
+from rrfunc.targets import Target
 
 from_lane = Visitor[Value]("from_lane")
 """(target, an i32, the index of a lane, function) -> that lane's value of it"""
+
+
+def _fetch(function: Function, tile: int, slot: int, source: Expr) -> Value:
+    builder, target, value = function.builder, function.graph.target, function.registers.elements(tile, (slot,))
+    if value.bits < 32:
+        moved = from_lane(
+            target, builder.cast("zext", builder.bitcast(value, f"i{value.bits}"), "i32"), source, function
+        )
+        return builder.bitcast(builder.cast("trunc", moved, f"i{value.bits}"), value.element)
+    words = builder.bitcast(value, "i32")
+    parts = [from_lane(target, builder.extract(words, i), source, function) for i in range(words.width)]
+    return builder.bitcast(builder.vector(parts), value.element)
+
+
+@emit_operation.register(Shuffle, Target)
+def _shuffle(shuffle: Shuffle, _: Target, statement: Statement, function: Function) -> None:
+    coordinates = function.graph.coordinates
+    source = coordinate_at(coordinates, coordinates.tags_of(Lane)[0]) ^ shuffle.distance
+    for slot in shuffle.slots:
+        value = _fetch(function, statement.links["TILE"], slot, source)
+        function.registers.write(statement.links["DEST"], slot, 1, value)
 
 
 def multiply_lanewise(multiply: MatrixMultiply, statement: Statement, function: Function) -> None:
@@ -18,16 +40,7 @@ def multiply_lanewise(multiply: MatrixMultiply, statement: Statement, function: 
     lane = coordinate_at(graph.coordinates, graph.coordinates.tags_of(Lane)[0])
 
     def fetched(tile: int, slot: int, source: Expr) -> Value:
-        def fetch() -> Value:
-            value = registers.elements(tile, (slot,))
-            if value.bits < 32:
-                moved = from_lane(graph.target, builder.cast("zext", value, "i32"), source, function)
-                return builder.cast("trunc", moved, value.element)
-            words = builder.bitcast(value, "i32")
-            parts = [from_lane(graph.target, builder.extract(words, i), source, function) for i in range(words.width)]
-            return builder.bitcast(builder.vector(parts), value.element)
-
-        return function.once((registers.slots(tile)[slot], slot, source), fetch)
+        return function.once((registers.slots(tile)[slot], slot, source), lambda: _fetch(function, tile, slot, source))
 
     for i in range(shape.result_slots):
         total = registers.elements(statement.links["DEST"], (multiply.dest + i,))

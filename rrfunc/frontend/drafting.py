@@ -1,6 +1,6 @@
 """A graph in the making: its loads, stores and assignments, and the sizes that they must agree on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from attrs import evolve
@@ -14,6 +14,7 @@ from rrfunc.ir import operations as ops
 from rrfunc.ir.dimensions import VGPR, Dimension, Linear, MacroTile, Storage, SubDimension, User
 from rrfunc.ir.expressions import ONE, ZERO, DataFlowTag, Equal, Expr, Literal, Multiply
 from rrfunc.ir.graph import Hypergraph, Links
+from rrfunc.ir.scratch import user_of
 from rrfunc.ir.signature import Assumption, Parameter
 from rrfunc.ir.traversal import postorder
 from rrfunc.numerics.dtypes import DataType
@@ -52,10 +53,6 @@ def size_of(parameter: Parameter, axis: int) -> Size:
     return Size(parameter.sizes[axis], f"axis {axis} of {parameter.label}")
 
 
-def user_of(parameter: Parameter) -> User:
-    return User(parameter.name, parameter.dtype, parameter.bits, parameter.align, parameter.large, parameter.layout)
-
-
 def sub_dimensions(parameter: Parameter) -> list[SubDimension]:
     strides = list(parameter.strides)
     if parameter.layout and parameter.k_axis == len(strides) - 2:
@@ -79,8 +76,8 @@ class Draft:
         self.control: Growing[ops.Operation] = Growing()
         self.mapper: dict[int, Links] = {}
         self.assumptions: dict[Expr, Assumption] = {}
-        self.sizes: dict[Use | int, Size] = {}
-        """Of each axis of the kernel that is not broadcast everywhere, and of each product's K."""
+        self.sizes: dict[Hashable, Size] = {}
+        """By its `Use.identity`, of each axis that is not broadcast everywhere."""
         self._root = self.control.add(ops.Kernel())
         self._writers: dict[int, int] = {}
 
@@ -98,16 +95,30 @@ class Draft:
         if size.expr is not other.expr:
             if isinstance(size.expr, Literal) and isinstance(other.expr, Literal):
                 raise CommandError(f"{message}, but they are {size.expr.value} and {other.expr.value}")
-            condition = Equal(size.expr, other.expr)
-            self.assumptions.setdefault(condition, Assumption(condition, message))
+            self.require(Equal(size.expr, other.expr), message)
+
+    def require(self, condition: Expr, message: str) -> None:
+        self.assumptions.setdefault(condition, Assumption(condition, message))
 
     def match_sizes(self, parameter: Parameter, use: Use) -> None:
         for position, axis in enumerate(use.axes):
-            size = size_of(parameter, position)
-            if use.product and axis == use.depth:
-                self.require_equal(size, self.sizes.setdefault(use.product, size), "a product sums over both")
-            elif size.expr is not ONE:
-                self.require_equal(size, self.sizes.setdefault(axis, size), "they are one axis of the result")
+            self.match_size(size_of(parameter, position), use, axis)
+
+    def match_size(self, size: Size, use: Use, axis: int) -> None:
+        """A size of 1 broadcasts, unless it is the whole depth of an operand."""
+        is_depth = use.product is not None and axis == use.depth
+        if size.expr is not ONE or (is_depth and use.direct):
+            reason = "a product sums over both" if is_depth else "they are one axis of the result"
+            self.require_equal(size, self.sizes.setdefault(use.identity(axis), size), reason)
+
+    def size(self, use: Use, axis: int) -> Size:
+        return self.sizes.get(use.identity(axis), Size(ONE, "1"))
+
+    def whole(self, operation: ops.Operation, dtype: DataType, **links: int) -> DataFlowTag:
+        """The result of an operation that reads whole tensors."""
+        dest = self.coordinates.add(MacroTile(dtype))
+        self.run(operation, links.values(), dest, DEST=dest, **links)
+        return DataFlowTag(dest, dtype)
 
     def _storage(self, dtype: DataType, rank: int = 0, size: Expr | None = None) -> Storage:
         return MacroTile(dtype, rank) if self.tiled else Linear(dtype, size)
@@ -131,7 +142,6 @@ class Draft:
             tile = self.coordinates.add(self._storage(user.dtype, len(ordered), product_of(each.size for each in own)))
             self.coordinates.connect(edges.Split, [source], stored)
             self.coordinates.connect(edges.ConstructMacroTile if self.tiled else edges.Flatten, ordered, [tile])
-        self.coordinates.connect(edges.DataFlow, [source], [tile])
         self.run(operation, (), tile, USER=source, TILE=tile)
         return DataFlowTag(tile, user.dtype)
 
@@ -140,8 +150,6 @@ class Draft:
         reads = [each.tag for each in postorder(expr) if isinstance(each, DataFlowTag)]
         scalar = not whole and all(isinstance(self.coordinates.nodes[tag], VGPR) for tag in reads)
         dest = self.coordinates.add(VGPR(expr.dtype) if scalar else self._storage(expr.dtype))
-        if reads:
-            self.coordinates.connect(edges.DataFlow, reads, [dest])
         self.run(ops.Assign(expr), reads, dest, DEST=dest)
         return DataFlowTag(dest, expr.dtype)
 
@@ -149,7 +157,7 @@ class Draft:
         if not isinstance(value, DataFlowTag) or isinstance(self.coordinates.nodes[value.tag], VGPR):
             value = self.assign(value, whole=True)
         parameter = self.parameters[key]
-        shape = [self.sizes.get(axis, Size(ONE, "1")) for axis in use.axes]
+        shape = [self.size(use, axis) for axis in use.axes]
         for position, size in enumerate(shape):
             self.require_equal(size_of(parameter, position), size, "the result has that size")
         self.parameters[key] = evolve(parameter, shape=tuple(size.expr for size in shape))
@@ -157,5 +165,4 @@ class Draft:
         _, ordered = self._add_axes(sub_dimensions(parameter), use.axes, -self.rank)
         self.coordinates.connect(edges.DestructMacroTile if self.tiled else edges.Tile, [value.tag], ordered)
         self.coordinates.connect(edges.Join, ordered, [user])
-        self.coordinates.connect(edges.DataFlow, [value.tag], [user])
         self.run(ops.StoreTiled() if self.tiled else ops.StoreLinear(), [value.tag], None, USER=user, TILE=value.tag)

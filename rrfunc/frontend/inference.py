@@ -14,6 +14,7 @@ from rrfunc.frontend.promotion import Operand, constant, promote
 from rrfunc.frontend.python_numbers import OPERATORS, result_type
 from rrfunc.frontend.specs import BLOCK_LIMIT, RANK_LIMIT, Scalar, ScaledTensor, Tensor, as_axis, whole_number
 from rrfunc.ir.expressions import DataFlowTag
+from rrfunc.ir.operations import MERGES
 from rrfunc.numerics.dtypes import DataType, bool_, f32, f64, i32, u32
 
 
@@ -40,7 +41,7 @@ class ValueType(NamedTuple):
     element: DataType | None = None
     """The type of a scaled value's stored elements."""
     has_product: bool = False
-    """Whether it is computed from one."""
+    """Whether it is computed from one, or from a reduction."""
 
 
 Types: TypeAlias = Sequence[ValueType]
@@ -180,11 +181,6 @@ def _product(product: ops.Product, types: Types, _: object) -> ValueType:
 def _depth(operand: ValueType, side: str, axis: int) -> Extent:
     if not operand.shape:
         raise CommandError(f"the {side} operand of a product is a scalar; use * to scale a value")
-    if operand.origin not in ("loaded", "scaled"):
-        raise CommandError(
-            f"the {side} operand of a product must be an argument, which may be transposed and, unless it is scaled, "
-            f"converted; compute {'the inner product' if operand.has_product else 'it'} in an earlier kernel"
-        )
     if operand.scaled_axis not in (None, axis):
         raise CommandError(f"the {side} operand's blocks must run along K, its axis {axis}, not {operand.scaled_axis}")
     return operand.shape[axis]
@@ -197,6 +193,17 @@ def _accumulator(lhs: DataType, rhs: DataType) -> DataType:
     return i32 if common.is_integer and common.bits < 32 else common
 
 
+@infer.register(ops.Reduce)
+def _reduce(reduction: ops.Reduce, types: Types, _: object) -> ValueType:
+    source = _value(reduction.source, types)
+    if reduction.function not in MERGES:
+        raise CommandError(f"a reduction merges by one of {', '.join(MERGES)}, not by {reduction.function!r}")
+    if source.dtype.bits < 32:
+        raise CommandError(f"a reduction needs a type of 32 bits or more, not {source.dtype}; convert it with astype")
+    axis = as_axis(reduction.axis, len(source.shape), "the axis of a reduction")
+    return ValueType("computed", source.dtype, source.shape[:axis] + source.shape[axis + 1 :], has_product=True)
+
+
 @infer.register(ops.BlockScale)
 def _block_scale(scaled: ops.BlockScale, types: Types, operations: Sequence[ops.Operation]) -> ValueType:
     if scaled.scale is None:
@@ -206,7 +213,7 @@ def _block_scale(scaled: ops.BlockScale, types: Types, operations: Sequence[ops.
         if types[tag].origin != "loaded" or not isinstance(operations[tag], ops.Load | ops.SubTileTranspose):
             raise CommandError("block scaling needs its data and scales just as they are loaded; apply it first")
     if scale.has_product:
-        raise CommandError("a scale cannot come from a product; compute it in an earlier kernel")
+        raise CommandError("a scale cannot come from a product or a reduction; compute it in an earlier kernel")
     if not scale.shape:
         return _scaled(data, scale, None)
     axis = as_axis(scaled.axis, len(data.shape), "the axis of the blocks")

@@ -83,6 +83,15 @@ class Product:
 
 
 @frozen
+class Reduce:
+    """Merges the elements along `axis`, which the result lacks, by "add", "maximum" or "minimum", in their own type."""
+
+    function: str = field(converter=str)
+    source: int
+    axis: int
+
+
+@frozen
 class BlockScale:
     """The loaded tensor `data` times `scale`: one scalar, or a loaded tensor with an entry for each block."""
 
@@ -137,6 +146,7 @@ Operation: TypeAlias = (
     | View
     | Execute
     | Product
+    | Reduce
     | BlockScale
     | SubTileTranspose
     | RandomNumberGenerator

@@ -13,7 +13,9 @@ from rrfunc.frontend.inference import ValueType, describe
 from rrfunc.frontend.python_numbers import PYTHON_TYPES, WEAK_TYPES
 from rrfunc.frontend.sizes import LaunchSize
 from rrfunc.frontend.specs import as_axis
-from rrfunc.numerics.dtypes import DataType, as_dtype
+from rrfunc.numerics.dtypes import DataType, as_dtype, bool_, f32, i32, i64, u64
+
+_REDUCTIONS = ("sum", "max", "min", "amax", "amin")
 
 
 class Recording:
@@ -194,6 +196,35 @@ class Traced:
     def mT(self) -> "Traced":
         return self.swapaxes(-1, -2)
 
+    def sum(self, axis: Any = None, dtype: object = None, out: None = None, keepdims: bool = False) -> "Traced":
+        """In NumPy's type. Floats under 32 bits are summed in f32, and rounded once."""
+        own = self.type.dtype
+        wanted = (
+            _as_numpy_would(dtype) if dtype is not None else own if own.is_float else u64 if own.is_unsigned else i64
+        )
+        source = self if dtype is None else self.astype(wanted)
+        return source._reduce("add", axis, out, keepdims, wanted)
+
+    def max(self, axis: Any = None, out: None = None, keepdims: bool = False) -> "Traced":
+        return self._reduce("maximum", axis, out, keepdims, self.type.dtype)
+
+    def min(self, axis: Any = None, out: None = None, keepdims: bool = False) -> "Traced":
+        return self._reduce("minimum", axis, out, keepdims, self.type.dtype)
+
+    def _reduce(self, function: str, axis: Any, out: None, keepdims: bool, dtype: DataType) -> "Traced":
+        if out is not None or self.type.weak:
+            raise CommandError("a traced reduction takes an array and no `out`; use the value that it returns")
+        given = range(self.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+        axes = sorted({as_axis(each, self.ndim) for each in given}, reverse=True)
+        if len(axes) < len(given):
+            raise CommandError(f"the axes {axis} name one axis twice")
+        value = self.astype(dtype if dtype.bits >= 32 else f32 if dtype.is_float else i64 if dtype is bool_ else i32)
+        for each in axes:
+            value = self.recording.add(ops.Reduce(function, value.tag, each))
+        if keepdims and axes:
+            value = value[tuple(None if each in axes else slice(None) for each in range(self.ndim))]
+        return value.astype(dtype)
+
     def __getitem__(self, key: Any) -> "Traced":
         items = key if isinstance(key, tuple) else (key,)
         whole = sum(isinstance(item, slice) and item == slice(None) for item in items)
@@ -229,6 +260,8 @@ class Traced:
         return self.recording.adopt(operands[0]) @ operands[1] if name == "matmul" else self._as_numpy(name, operands)
 
     def __array_function__(self, function: Any, _: object, operands: tuple[object, ...], options: object) -> "Traced":
+        if function.__name__ in _REDUCTIONS and operands:
+            return _reduced(self.recording.adopt(operands[0]), function.__name__, operands[1:], options)
         if function.__name__ != "where" or options:
             raise CommandError(f"numpy.{function.__name__} cannot be traced; use rrfunc's functions and operators")
         return self._as_numpy("where", operands)
@@ -241,7 +274,9 @@ class Traced:
         return self.execute(function, values)
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise UntraceableError(f"a traced value has no .{name}; kernels hold element-wise operations and products")
+        raise UntraceableError(
+            f"a traced value has no .{name}; kernels hold element-wise operations, products, sum, max and min"
+        )
 
     def __repr__(self) -> str:
         return f"Traced({self.type.dtype}, shape={describe(self.type.shape)})"
@@ -277,6 +312,13 @@ class Traced:
     __iter__ = __len__ = _refusal("be iterated over or measured", "operate on it as a whole")
     __hash__ = __contains__ = _refusal("be looked up or searched", "compare it with == and use rr.where")
     __setitem__ = __delitem__ = _refusal("be assigned to", "make a new value with rr.where")
+
+
+def _reduced(value: Traced, name: str, arguments: tuple[object, ...], options: Any) -> Traced:
+    try:
+        return getattr(value, name.removeprefix("a"))(*arguments, **options)  # type: ignore[no-any-return]
+    except TypeError as error:
+        raise CommandError(f"this use of numpy.{name} cannot be traced: {error}") from None
 
 
 class UntraceableError(CommandError, AttributeError):

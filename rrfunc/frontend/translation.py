@@ -10,20 +10,20 @@ from rrfunc.dispatch import Visitor
 from rrfunc.errors import CommandError, ScheduleError
 from rrfunc.frontend import operations as ops
 from rrfunc.frontend.command import Command
-from rrfunc.frontend.drafting import Draft, Size, product_of, size_of, sub_dimensions, user_of
+from rrfunc.frontend.drafting import Draft, Size, product_of, size_of, sub_dimensions
 from rrfunc.frontend.elements import apply
 from rrfunc.frontend.parameters import Key, declare_parameters, declared_tag
 from rrfunc.frontend.promotion import Operand, constant
 from rrfunc.frontend.random import SEEDS, first_value
 from rrfunc.frontend.specs import Scalar, ScaledTensor
-from rrfunc.frontend.uses import Plan, Use, plan_uses
+from rrfunc.frontend.uses import Plan, Use, merged_axis, plan_uses
 from rrfunc.frontend.weak_scalars import WeakScalars
-from rrfunc.ir.dimensions import MacroTile, SubDimension, User
-from rrfunc.ir.edges import DataFlow
-from rrfunc.ir.expressions import ONE, ZERO, DataFlowTag, Expr, Literal, ceil_divide, literal
+from rrfunc.ir.dimensions import SubDimension, User
+from rrfunc.ir.expressions import ONE, ZERO, DataFlowTag, Expr, LessThan, Literal, ceil_divide, literal
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.ir.operations import TensorContraction
+from rrfunc.ir.operations import MERGES, Reduce, TensorContraction, Transpose
 from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.scratch import user_of
 from rrfunc.ir.signature import LARGE_LIMIT
 from rrfunc.numerics.dtypes import bool_, f32, i32, i64, u64
 from rrfunc.targets import Target, as_target
@@ -65,7 +65,10 @@ def translate(command: Command, target: Target | str, schedule: Schedule | None 
     values: dict[Use, Value] = {}
     # Stores come last, so that an output may be one of the inputs' arrays.
     for use in sorted(plan, key=lambda use: isinstance(operations[use], ops.Store)):
-        values[use] = _translate(operations[use], use, draft, command, *[values[each] for each in plan[use]])
+        if [each.tag for each in plan[use]] == [use.tag]:
+            values[use] = _moved(plan[use][0], use, draft, values[plan[use][0]])
+        else:
+            values[use] = _translate(operations[use], use, draft, command, *[values[each] for each in plan[use]])
     draft.numbers.declare()
     return KernelGraph(
         target,
@@ -82,14 +85,14 @@ def translate(command: Command, target: Target | str, schedule: Schedule | None 
 def _is_tiled(command: Command, plan: Plan) -> bool:
     kinds = {type(command.operations[use.tag]) for use in plan}
     kinds |= {type(each) for each in command.operations if isinstance(each, ops.Load) and ops.BlockScale in kinds}
-    tiled = not kinds.isdisjoint((ops.LoadTiled, ops.StoreTiled, ops.Product))
+    tiled = not kinds.isdisjoint((ops.LoadTiled, ops.StoreTiled, ops.Product, ops.Reduce))
     if tiled and not kinds.isdisjoint((ops.LoadLinear, ops.StoreLinear)):
         raise CommandError("a kernel cannot mix Linear values with MacroTiles or products; load and store all tiled")
     return tiled
 
 
 def _rank(plan: Plan) -> int:
-    return max([1, *[max(-min(use.axes), 2 * bool(use.product)) for use in plan if use.axes]])
+    return max([1, *[max(-min(use.axes), 2 * bool(use.product)) for use in plan if use.axes and use.frame is None]])
 
 
 def _check_outputs(command: Command, stores: list[Use]) -> None:
@@ -99,6 +102,16 @@ def _check_outputs(command: Command, stores: list[Use]) -> None:
     patterns = {tuple(extent.size == 1 for extent in command.types[each.value].shape) for each in operations}
     if len(patterns) > 1:
         raise CommandError("all the outputs of a kernel must have one shape; compute the others in another kernel")
+
+
+def _moved(own: Use, use: Use, draft: _Draft, value: Value) -> Value:
+    """A result from its own frame, along the axes of the one that uses it."""
+    for source, place in zip(own.axes, use.axes, strict=True):
+        draft.match_size(draft.size(own, source), use, place)
+    if own.axes == use.axes:
+        return value
+    source_value = draft.stored(value.operand.expr)
+    return Value(Operand(draft.whole(Transpose(own.axes, use.axes), source_value.dtype, TILE=source_value.tag)))
 
 
 @_translate.register(ops.Literal)
@@ -125,7 +138,9 @@ def _load(_: ops.Load, use: Use, draft: _Draft, command: Command) -> Value:
 def _load_tensor(draft: _Draft, key: Key, use: Use, k_axis: int | None = None) -> DataFlowTag:
     if use.depth in use.axes:
         k_axis = use.axes.index(use.depth)
-    _note_load(draft, key, k_axis, in_place=not use.product and use.axes == tuple(range(-draft.rank, 0)))
+    _note_load(
+        draft, key, k_axis, in_place=not use.product and use.frame is None and use.axes == tuple(range(-draft.rank, 0))
+    )
     parameter = draft.parameters[key]
     draft.match_sizes(parameter, use)
     return draft.load(user_of(parameter), sub_dimensions(parameter), use)
@@ -171,7 +186,7 @@ def _block_scaled(draft: _Draft, data_key: Key, scales_key: Key, axis: int, bloc
                 draft.require_equal(size_of(scales, position), blocks, "each block has one scale")
             elif blocks.expr is not ONE:
                 each = evolve(each, size=blocks.expr, stride=ZERO)
-            own[position] = each if use.product else evolve(each, size=size.expr, block=block)
+            own[position] = each if use.direct else evolve(each, size=size.expr, block=block)
         elif each.size is not ONE:
             draft.require_equal(size_of(scales, position), size, "blocks do not run along it")
             own[position] = evolve(each, size=ONE) if size.expr is ONE else each
@@ -179,7 +194,7 @@ def _block_scaled(draft: _Draft, data_key: Key, scales_key: Key, axis: int, bloc
 
 
 def _scaled(draft: _Draft, data: DataFlowTag, scale: DataFlowTag, block: int, use: Use) -> Value:
-    if use.product:
+    if use.direct:
         return Value(Operand(data), scale, block)
     return Value(Operand(draft.assign(Operand(data).to(f32) * Operand(scale).to(f32))))
 
@@ -193,15 +208,29 @@ def _execute(execute: ops.Execute, use: Use, draft: _Draft, command: Command, *v
 
 
 @_translate.register(ops.Product)
-def _product(_: ops.Product, use: Use, draft: _Draft, command: Command, lhs: Value, rhs: Value) -> Value:
+def _product(product: ops.Product, use: Use, draft: _Draft, command: Command, lhs: Value, rhs: Value) -> Value:
+    shapes = command.types[product.lhs].shape, command.types[product.rhs].shape
+    if 1 in (shapes[0][-1].size, shapes[1][-2:][0].size):  # A computed operand's loads may all have been broadcast.
+        one = Size(ONE, "1")
+        draft.require_equal(draft.sizes.setdefault(use, one), one, "a product sums over both")
     wanted = command.types[use.tag].dtype
     dtype = i32 if wanted is bool_ else wanted
     roles = {"LHS": lhs.operand.expr, "LHS_SCALE": lhs.scale, "RHS": rhs.operand.expr, "RHS_SCALE": rhs.scale}
     links = {role: each.tag for role, each in roles.items() if isinstance(each, DataFlowTag)}
-    dest = draft.coordinates.add(MacroTile(dtype))
-    draft.coordinates.connect(DataFlow, dict.fromkeys(links.values()), [dest])
-    draft.run(TensorContraction((lhs.block, rhs.block)), links.values(), dest, DEST=dest, **links)
-    return Value(Operand(draft.stored(Operand(DataFlowTag(dest, dtype)).to(wanted))))
+    return Value(
+        Operand(
+            draft.stored(Operand(draft.whole(TensorContraction((lhs.block, rhs.block)), dtype, **links)).to(wanted))
+        )
+    )
+
+
+@_translate.register(ops.Reduce)
+def _reduce(reduction: ops.Reduce, use: Use, draft: _Draft, _: Command, source: Value) -> Value:
+    size, value = draft.size(use, merged_axis(use)), draft.stored(source.operand.expr)
+    merge = next(each for each in MERGES if each == reduction.function)
+    if merge != "add":
+        draft.require(LessThan(ZERO, size.expr), f"{size.name} must not be empty: the {merge} of nothing has no value")
+    return Value(Operand(draft.whole(Reduce(merge, -merged_axis(use), size.expr), value.dtype, TILE=value.tag)))
 
 
 @_translate.register(ops.RandomNumberGenerator)
@@ -211,7 +240,7 @@ def _generator(
     index = None
     if generator.like is not None:
         shape = zip(command.types[use.tag].shape, use.axes, strict=True)
-        sizes = [ONE if extent.size == 1 else draft.sizes[axis].expr for extent, axis in shape]
+        sizes = [ONE if extent.size == 1 else draft.size(use, axis).expr for extent, axis in shape]
         own = [SubDimension(axis, size, product_of(sizes[axis + 1 :])) for axis, size in enumerate(sizes)]
         large = any(parameter.large for parameter in draft.parameters.values())
         index = draft.load(User(None, i64, 64, large=large), own, use) if own else ZERO

@@ -6,12 +6,13 @@ f(x, n) = x * (1 / n), with x of f16   ->   the host computes 1 / n, and passes 
 from attrs import evolve
 
 from rrfunc.errors import LimitError
-from rrfunc.frontend.drafting import Draft, user_of
+from rrfunc.frontend.drafting import Draft
 from rrfunc.frontend.parameters import Key
 from rrfunc.frontend.promotion import Operand
 from rrfunc.frontend.uses import Use
 from rrfunc.ir.dimensions import User
 from rrfunc.ir.expressions import DataFlowTag, Expr
+from rrfunc.ir.scratch import user_of
 from rrfunc.ir.signature import Parameter, Step
 from rrfunc.ir.traversal import rewrite
 from rrfunc.numerics.dtypes import DataType, bool_

@@ -1,6 +1,6 @@
 """What a graph means at any stage, in NumPy. Register a rule with `execute` to teach it an operation."""
 
-from rrfunc.interpreter import accesses, hopper, hopper_products, registers, tensors
+from rrfunc.interpreter import accesses, hopper, hopper_products, registers, tensors, tiles
 from rrfunc.interpreter.control import execute
 from rrfunc.interpreter.launch import interpret
 from rrfunc.interpreter.machine import Lanes, Machine, Tensors
@@ -16,4 +16,5 @@ __all__ = [
     "interpret",
     "registers",
     "tensors",
+    "tiles",
 ]

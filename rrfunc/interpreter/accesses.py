@@ -93,7 +93,7 @@ def _sub_dimensions(coordinates: Coordinates, tag: int, direction: Direction) ->
     return coordinates.memo[key]  # type: ignore[no-any-return]
 
 
-class _Global(_Elements):
+class GlobalElements(_Elements):
     def __init__(self, machine: Lanes, access: ops.GlobalAccess, links: Links) -> None:
         coordinates, tag = machine.graph.coordinates, links["USER"]
         self.user = coordinates.node(tag, User)
@@ -162,18 +162,18 @@ class _Local(_Elements):
 
 @execute.register(ops.LoadGlobal, Lanes)
 def _load_global(load: ops.LoadGlobal, machine: Lanes, statement: Statement) -> None:
-    machine.write(statement.links["TILE"], _Global(machine, load, statement.links).load(), load.slots)
+    machine.write(statement.links["TILE"], GlobalElements(machine, load, statement.links).load(), load.slots)
 
 
 @execute.register(ops.StoreGlobal, Lanes)
 def _store_global(store: ops.StoreGlobal, machine: Lanes, statement: Statement) -> None:
-    _Global(machine, store, statement.links).store(machine.read(statement.links["TILE"], store.slots))
+    GlobalElements(machine, store, statement.links).store(machine.read(statement.links["TILE"], store.slots))
 
 
 @execute.register(ops.AtomicAdd, Lanes)
 def _atomic_add(add: ops.AtomicAdd, machine: Lanes, statement: Statement) -> None:
     """Elements that meet at one place take turns, in the order of their slots, workgroups and lanes."""
-    elements = _Global(machine, add, statement.links)
+    elements = GlobalElements(machine, add, statement.links)
     memory, dtype = machine.memory(elements.user), elements.user.dtype
     places, addends = (
         elements.pick(elements.places),
@@ -215,6 +215,6 @@ def _load_direct(copy: ops.LoadTileDirect2LDS, machine: Lanes, statement: Statem
     starts = np.broadcast_to(start, destination.shape).reshape(count, machine.shape[0], -1, machine.wave_size)
     if (np.ptp(starts, axis=(0, 3)) * machine.active_waves()).any():
         raise InterpreterError("its lanes are not back to back in LDS")
-    destination.store(_Global(machine, copy.load, statement.links).load(), COPY)
+    destination.store(GlobalElements(machine, copy.load, statement.links).load(), COPY)
     if machine.races:
         machine.races.start_copy(machine.active_waves())

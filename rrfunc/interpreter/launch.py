@@ -13,7 +13,7 @@ from rrfunc.errors import ArgumentError, InterpreterError, LimitError
 from rrfunc.interpreter.control import run
 from rrfunc.interpreter.data import Origins
 from rrfunc.interpreter.machine import Lanes, Tensors, workgroup_batches
-from rrfunc.interpreter.memory import NOBODY, Memory, WritableMemory
+from rrfunc.interpreter.memory import Memory, WritableMemory
 from rrfunc.ir.graph import KernelGraph, require_graph
 from rrfunc.ir.host_indices import Indices
 from rrfunc.ir.signature import Parameter
@@ -59,12 +59,6 @@ def _interpret(graph: KernelGraph, arguments: tuple[Any, ...], out: Any) -> Any:
     return binding.result
 
 
-class _SharedMemory(WritableMemory):
-    def end_launch(self) -> None:
-        """All that was stored is then seen by every workgroup, with no `Fence`."""
-        self._unpublished.fill(NOBODY)
-
-
 def _memory(parameter: Parameter, binding: Binding, origins: Origins) -> Memory:
     if parameter.by_value:
         return Memory(parameter, binding.scalars[parameter.name].reshape(1).view(np.uint8), 0)
@@ -73,7 +67,7 @@ def _memory(parameter: Parameter, binding: Binding, origins: Origins) -> Memory:
         return Memory(parameter, span, origin)
     origin_of_doubt = f"a place in {parameter.label!r} that nothing stored"
     doubt = 0 if parameter.role == "zeroed_scratch" else origins.doubt(origin_of_doubt)
-    return _SharedMemory(parameter, span, origin, doubt)
+    return WritableMemory(parameter, span, origin, doubt)
 
 
 def _run_launch(graph: KernelGraph, values: dict[str, int], memories: dict[str, Memory], origins: Origins) -> None:
@@ -83,7 +77,7 @@ def _run_launch(graph: KernelGraph, values: dict[str, int], memories: dict[str, 
         else:
             run(graph.program, Tensors(graph, values, memories, origins))
     for memory in memories.values():
-        if isinstance(memory, _SharedMemory):
+        if isinstance(memory, WritableMemory):
             memory.end_launch()
 
 

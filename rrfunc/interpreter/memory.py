@@ -82,6 +82,10 @@ class WritableMemory(Memory):
         if self.parameter.role != "output":
             self._unpublished[np.isin(self._unpublished, workgroups)] = NOBODY
 
+    def end_launch(self) -> None:
+        """All that was stored is then seen by every workgroup, with no `Fence`."""
+        self._unpublished.fill(NOBODY)
+
     def doubts(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         """Of the finished tensor. Nothing may have been stored between its elements."""
         indices = np.indices(shape, sparse=True)

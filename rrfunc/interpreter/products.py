@@ -1,4 +1,4 @@
-"""The arithmetic of a matrix product, at every stage."""
+"""The arithmetic of products and reductions, at every stage."""
 
 from functools import cache
 from typing import Any
@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from rrfunc.ir.evaluate import Array
+from rrfunc.ir.expressions import Literal
+from rrfunc.ir.operations import Merge, identity_of
+from rrfunc.numerics.dtypes import DataType
 
 
 @cache
@@ -29,3 +32,11 @@ def product(lhs: Array, rhs: Array, addend: Array) -> Array:
     else:
         total = lhs.astype(np.int64) @ rhs.astype(np.int64)
     return np.asarray(total + addend.astype(total.dtype)).astype(addend.dtype)
+
+
+def merged(merge: Merge, values: Array, dtype: DataType, axis: int) -> Array:
+    """Floats are summed in f64 and rounded once, and integers wrap."""
+    wide = np.float64 if dtype.is_float else values.dtype
+    start = identity_of(merge, dtype)
+    assert isinstance(start, Literal)
+    return np.asarray(getattr(np, merge).reduce(values, axis, wide, initial=start.value)).astype(values.dtype)

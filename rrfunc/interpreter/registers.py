@@ -95,3 +95,12 @@ def _exchange(exchange: ops.Exchange, machine: Lanes, statement: Statement) -> N
 
     data = machine.read(statement.links["TILE"], exchange.slots).each(swapped)
     machine.write(statement.links["DEST"], data, range(exchange.dest, exchange.dest + len(exchange.slots)))
+
+
+@execute.register(ops.Shuffle, Lanes)
+def _shuffle(shuffle: ops.Shuffle, machine: Lanes, statement: Statement) -> None:
+    _require_whole_waves(machine)
+    data = machine.read(statement.links["TILE"], shuffle.slots)
+    machine.write(
+        statement.links["DEST"], data.each(lambda v: v[:, :, machine.items ^ shuffle.distance]), shuffle.slots
+    )

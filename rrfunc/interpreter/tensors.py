@@ -9,7 +9,7 @@ from rrfunc.errors import InterpreterError, LimitError
 from rrfunc.interpreter.control import execute
 from rrfunc.interpreter.data import Data
 from rrfunc.interpreter.machine import Tensors
-from rrfunc.interpreter.products import as_f64, product
+from rrfunc.interpreter.products import as_f64, merged, product
 from rrfunc.ir import operations as ops
 from rrfunc.ir.dimensions import VGPR, SubDimension, User
 from rrfunc.ir.edges import ConstructMacroTile, DestructMacroTile, Flatten, Tile
@@ -102,3 +102,21 @@ def _contract(contraction: ops.TensorContraction, machine: Tensors, statement: S
     except (ValueError, IndexError) as error:
         raise InterpreterError(f"the shapes of its operands do not fit: {error}") from None
     machine.write(links["DEST"], Data.of(result, np.asarray(doubt)))
+
+
+@execute.register(ops.Reduce, Tensors)
+def _reduce(reduction: ops.Reduce, machine: Tensors, statement: Statement) -> None:
+    data, dtype = machine.read(statement.links["TILE"]), machine.dtype(statement.links["TILE"])
+    leading = (int(machine.index(reduction.size)), *[1] * (reduction.rank - 1))
+    values = np.broadcast_to(data.values(dtype), np.broadcast_shapes(data.codes.shape, leading))
+    result = merged(reduction.merge, values, dtype, -reduction.rank)
+    machine.write(statement.links["DEST"], Data.of(result, np.asarray(data.doubts.max(initial=0))))
+
+
+@execute.register(ops.Transpose, Tensors)
+def _transpose(transpose: ops.Transpose, machine: Tensors, statement: Statement) -> None:
+    data = machine.read(statement.links["TILE"])
+    rank = max(data.codes.ndim, *(-axis for axis in transpose.sources + transpose.places))
+    moved = np.moveaxis(np.array(data.codes, ndmin=rank), transpose.sources, transpose.places)
+    result = Data(moved.reshape(moved.shape[min(transpose.places) :]), np.asarray(data.doubts.max(initial=0)))
+    machine.write(statement.links["DEST"], result)

@@ -1,8 +1,9 @@
 """Builds the chain of edges that leads from the free axes to a place in memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from operator import mul
+from typing import Any
 
 from attrs import evolve
 
@@ -10,20 +11,26 @@ from rrfunc.ir.dimensions import (
     LDS,
     Adhoc,
     Axis,
-    Dimension,
     ElementNumber,
     FreeAxis,
+    Lane,
     SubDimension,
+    TileIndex,
     User,
     Variable,
     Wavefront,
+    Workgroup,
+    Workitem,
 )
 from rrfunc.ir.edges import Edge, Flatten, Join, PassThrough, Split, Swizzle, Tile, Transform
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.expressions import Expr, as_index, ceil_divide
-from rrfunc.ir.graph import KernelGraph
+from rrfunc.ir.expressions import Coordinate, Expr, as_index, ceil_divide
+from rrfunc.ir.graph import KernelGraph, walk
 from rrfunc.ir.indexing import FORWARD, REVERSE, Coordinates, Direction, defining_edge, sides
+from rrfunc.ir.layouts import Index, TileDigit
+from rrfunc.ir.ranges import value_range
 from rrfunc.ir.simplify import is_uniform, simplify
+from rrfunc.ir.tiles import TileAccess
 from rrfunc.ir.traversal import leaves
 
 
@@ -42,6 +49,22 @@ class Chain:
     def element(self, count: int) -> int:
         return self.editor.add(ElementNumber(as_index(count)))
 
+    def box(self, shape: Sequence[int]) -> tuple[Coordinate, ...]:
+        return tuple(self.editor.coordinate(self.editor.add(TileIndex(as_index(size)))) for size in shape)
+
+    def spell(self, index: Index, sources: Mapping[Any, int]) -> list[int]:
+        """The digits of an index of a layout, given the tag of each of its sources."""
+        return [self._digit(each, sources) for each in index] or [self.zero(next(iter(sources.values())))]
+
+    def _digit(self, digit: TileDigit, sources: Mapping[Any, int]) -> int:
+        if isinstance(digit.source, tuple):
+            tag = self.number(*self.spell(digit.source, sources))
+        else:
+            tag = sources[digit.source]
+        if -(-value_range(self.size(tag))[1] // digit.stride) != digit.size:
+            return self.digits(tag, digit.size, *[digit.stride] * (digit.stride > 1))[1]
+        return self.digits(tag, digit.stride)[0] if digit.stride > 1 else tag
+
     def digits(self, tag: int, *sizes: Expr | int) -> list[int]:
         """Cut an index into a leading digit and then digits of these sizes."""
         lower = [as_index(size) for size in sizes]
@@ -50,9 +73,9 @@ class Chain:
         self._link(Tile, Flatten, [tag], parts)
         return parts
 
-    def number(self, *digits: int, kind: type[Axis] = Adhoc, dim: int = 0) -> int:
+    def number(self, *digits: int) -> int:
         """The index that has these digits, the last one fastest."""
-        whole = self.editor.add(kind(simplify(reduce(mul, map(self.size, digits))), dim))
+        whole = self.editor.add(Adhoc(simplify(reduce(mul, map(self.size, digits)))))
         self.define(whole, *digits)
         return whole
 
@@ -62,23 +85,9 @@ class Chain:
         else:
             self._link(Flatten, Tile, digits, [tag])
 
-    def redefine(self, tag: int, *digits: int) -> None:
-        self.editor.edges = {
-            key: edge
-            for key, edge in self.editor.edges.items()
-            if not (isinstance(edge, Transform) and tag in sides(edge, self.direction)[1])
-        }
-        self.define(tag, *digits)
-
     def zero(self, tag: int) -> int:
         """An index that is 0 whatever `tag`'s is."""
         return self.digits(tag, 1)[1]
-
-    def collapsed(self, tag: int) -> int:
-        """The same, with the size of `tag`."""
-        collapsed = self.editor.add(Adhoc(self.size(tag)))
-        self.define(collapsed, self.zero(tag))
-        return collapsed
 
     def swizzle(self, row: int, column: int, masks: tuple[int, ...] = ()) -> list[int]:
         """A place for a bank swizzle, which changes nothing until it is given its masks."""
@@ -132,19 +141,12 @@ def chain_edges(coordinates: Coordinates, tag: int, direction: Direction) -> Ite
     stack, seen = [tag], set()
     while stack:
         tag = stack.pop()
-        if not isinstance(coordinates.nodes[tag], FreeAxis):
+        if not isinstance(coordinates.entries[0][tag], FreeAxis):
             edge = defining_edge(coordinates, tag, direction)
             if edge not in seen:
                 seen.add(edge)
                 stack += sides(edge, direction)[0]
                 yield edge
-
-
-def chain_nodes(coordinates: Coordinates, tag: int, kind: type[Dimension]) -> list[int]:
-    """The nodes of one kind in the chain of a load, in the order of their `dim`."""
-    tags = {each for edge in chain_edges(coordinates, tag, REVERSE) for each in edge.destinations}
-    found = [each for each in tags if isinstance(coordinates.nodes[each], kind)]
-    return sorted(found, key=lambda each: coordinates.node(each, Axis).dim)
 
 
 def replace_edge(editor: Editor, old: Edge, new: Edge) -> None:
@@ -159,16 +161,18 @@ def reroute(editor: Editor, edges: Sequence[Edge], tags: dict[int, int]) -> None
 
 
 def prune(graph: KernelGraph) -> KernelGraph:
-    """Remove the steps of chains that no memory's index depends on any more."""
-    coordinates = graph.coordinates
-    used = {
-        tag
-        for memory in coordinates.tags_of((User, LDS))
-        for direction, edges in ((REVERSE, coordinates.edges_from), (FORWARD, coordinates.edges_into))
-        if edges(memory, Transform)
-        for edge in chain_edges(coordinates, memory, direction)
-        for tag in edge.sources + edge.destinations
-    }
+    """Remove from a lowered graph each dimension that no statement is connected to and no index depends on."""
+    coordinates, used = graph.coordinates, set(graph.coordinates.tags_of((Lane, Wavefront, Workitem, Workgroup)))
+    for each in walk(graph.program):
+        used.update(each.links.values())
+        if isinstance(each.operation, TileAccess):
+            used.update(axis.tag for axis in (*each.operation.axes, *dict(each.operation.at)))
+    for memory in used.intersection(coordinates.tags_of((User, LDS))):
+        for direction, edges in ((REVERSE, coordinates.edges_from), (FORWARD, coordinates.edges_into)):
+            for edge in chain_edges(coordinates, memory, direction) if edges(memory, Transform) else ():
+                used.update(edge.sources + edge.destinations)
+    if not (unused := coordinates.entries[0].keys() - used):
+        return graph
     editor = Editor(graph)
-    editor.remove(set(coordinates.tags_of(Adhoc)) - used)
+    editor.remove(unused)
     return editor.finish()

@@ -3,6 +3,7 @@
 from attrs import frozen
 
 from rrfunc.ir.expressions import Expr
+from rrfunc.ir.layouts import LDSLayout, TileLayout
 from rrfunc.numerics.dtypes import DataType
 from rrfunc.numerics.layouts import Layout
 
@@ -31,7 +32,8 @@ class LDS(Dimension):
     """`buffers` buffers of `size` bytes in workgroup memory. Its index is the offset in one buffer, in bits.
 
     If it is `private`, no two waves touch the same part. `offset` is its place in the arena, once allocated.
-    An `asynchronous` one is in a copy engine's hands: it shares its space with none, and starts on a multiple of 1024.
+    An `asynchronous` one is in TMA's hands: it shares its space with none, and starts on a multiple of 1024.
+    On the tile level each buffer is one tile, in `layout`.
     """
 
     dtype: DataType
@@ -40,6 +42,7 @@ class LDS(Dimension):
     private: bool = False
     offset: int | None = None
     asynchronous: bool = False
+    layout: LDSLayout | None = None
 
 
 @frozen
@@ -69,13 +72,10 @@ class MacroTile(Storage):
 
 @frozen
 class ThreadTile(Storage):
-    """`slots` elements in the registers of each lane.
-
-    If they are loaded for a product, `operand` is the name that the `Schedule` has for it, such as "scale_a".
-    """
+    """`slots` elements in the registers of each lane. The tile level knows from `layout` which elements they are."""
 
     slots: int
-    operand: str = ""
+    layout: TileLayout | None = None
 
 
 @frozen
@@ -101,8 +101,6 @@ class SubDimension(Dimension):
 
 
 # fmt: off
-class MacroTileIndex(Axis): """The position in a workgroup's tile, as the tile is stored."""
-class OperandIndex(Axis): """The row (0) or the place along K (1) in an operand's tile, however it is stored."""
 class Adhoc(Axis): """A step between two transforms."""
 
 class FreeAxis(Axis): """An axis whose index no edge computes. Expressions read it as a `Coordinate`."""
@@ -112,6 +110,11 @@ class Wavefront(FreeAxis): ...
 class Lane(FreeAxis): ...
 class ForLoop(FreeAxis): """The counter of a `ForLoopOp`."""
 class MacroTileNumber(FreeAxis): """Which tile. A `SetCoordinate` gives it, or an access's own bindings."""
+class FlatTileNumber(MacroTileNumber): """Among all the tiles of the launch."""
+class MatrixTileNumber(MacroTileNumber): """Among those of one matrix of the batch."""
+class RowTileNumber(MacroTileNumber): ...
+class ColumnTileNumber(MacroTileNumber): ...
+class TileIndex(FreeAxis): """The position in the box that a tile's load or store moves."""
 class ElementNumber(FreeAxis): """Which of the elements that one lane moves in an access."""
 class Variable(FreeAxis): """Any other index that a `SetCoordinate` gives."""
 # fmt: on

@@ -16,8 +16,6 @@ class Sequence(Edge): """The destination runs after the source and all that it c
 class Body(Edge): """The destination, and all that follows it, runs inside the source."""
 class Else(Edge): """As `Body`, for the other branch of a `ConditionalOp`."""
 
-class DataFlow(Edge): """Values move from the sources to the destination."""
-class Duplicate(Edge): """The source is more storage, laid out like the destination."""
 class ConstructMacroTile(Edge): """A tensor's axes, in the order of the value's, make a `MacroTile`."""
 class DestructMacroTile(Edge): """A `MacroTile` is stored along these axes."""
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from rrfunc.dispatch import Visitor
 from rrfunc.ir import operations as ops
+from rrfunc.ir import tiles
 from rrfunc.ir.expressions import DataFlowTag, Expr, Literal
 from rrfunc.ir.graph import Links, Statement
 from rrfunc.ir.traversal import expressions_in, leaves
@@ -19,6 +20,10 @@ class Effects(NamedTuple):
 
     reads: tuple[Place, ...] = ()
     writes: tuple[Place, ...] = ()
+
+
+class UnstatedEffects(Effects):
+    """What it writes it may also read, or leave as it was."""
 
 
 effects_of = Visitor[Effects]("effects")
@@ -47,7 +52,8 @@ def _values_read(expressions: Iterable[Expr], count: int = 1) -> tuple[Place, ..
 
 def _address_reads(access: ops.Access) -> tuple[Place, ...]:
     address = access.address
-    return _values_read((access.mask, address.lane, address.uniform, address.bit) if address else (access.mask,))
+    place = (address.lane, address.uniform, address.bit) if address else [value for _, value in access.at]
+    return _values_read((access.mask, *place))
 
 
 def _buffer(access: ops.LDSAccess, links: Links) -> Place:
@@ -55,8 +61,42 @@ def _buffer(access: ops.LDSAccess, links: Links) -> Place:
 
 
 @effects_of.register(ops.Operation)
+def _unstated(operation: ops.Operation, links: Links) -> Effects:
+    """An operation with no rule of its own may read and change all that it is connected to."""
+    places = {role: (tag, None) for role, tag in sorted(links.items()) if role not in ("COORDINATE", "ELEMENT")}
+    return UnstatedEffects(_values_read(expressions_in(operation)), tuple(places.values()))
+
+
+@effects_of.register((ops.Kernel, ops.ForLoopOp, ops.DoWhileOp, ops.Break, ops.ConditionalOp, ops.SetCoordinate))
+@effects_of.register((ops.AssertOp, ops.Wait, ops.Barrier, ops.Fence, tiles.InBatches))
 def _control(operation: ops.Operation, _: Links) -> Effects:
     return Effects(_values_read(expressions_in(operation)))
+
+
+@effects_of.register((ops.Reduce, ops.Transpose, tiles.ChangeLayout, tiles.ReduceTile))
+def _whole(_: ops.Operation, links: Links) -> Effects:
+    return Effects(((links["TILE"], None),), ((links["DEST"], None),))
+
+
+@effects_of.register(tiles.LoadTile)
+def _load_tile(load: tiles.LoadTile, links: Links) -> Effects:
+    return Effects(((links["USER"], None), *_values_read(expressions_in(load))), ((links["TILE"], None),))
+
+
+@effects_of.register(tiles.StoreTile)
+def _store_tile(store: tiles.StoreTile, links: Links) -> Effects:
+    staging = ((links["LDS"], None),) if "LDS" in links else ()
+    return Effects(((links["TILE"], None), *_values_read(expressions_in(store))), ((links["USER"], None), *staging))
+
+
+@effects_of.register(tiles.MultiplyTiles)
+def _multiply_tiles(_: ops.Operation, links: Links) -> Effects:
+    return Effects(tuple((tag, None) for _, tag in sorted(links.items())), ((links["DEST"], None),))
+
+
+@effects_of.register(ops.Shuffle)
+def _shuffle(shuffle: ops.Shuffle, links: Links) -> Effects:
+    return Effects(((links["TILE"], shuffle.slots),), ((links["DEST"], shuffle.slots),))
 
 
 @effects_of.register((ops.LoadVGPR, ops.LoadLinear, ops.LoadTiled))

@@ -187,11 +187,7 @@ class KernelGraph:
         for each in self.launches:
             results.append(change(evolve(each, parameters=parameters, assumptions=assumptions)))
             parameters, assumptions = results[-1].parameters, results[-1].assumptions
-        main = results[len(self.earlier)]
-        place = sum(len(each.launches) for each in results[: len(self.earlier)]) + len(main.earlier)
-        bare = [evolve(launch, parameters=(), assumptions=()) for each in results for launch in each.launches]
-        earlier, later = tuple(bare[:place]), tuple(bare[place + 1 :])
-        return evolve(main, parameters=parameters, assumptions=assumptions, earlier=earlier, later=later)
+        return in_sequence(results, len(self.earlier))
 
     @property
     def program(self) -> Program:
@@ -280,6 +276,14 @@ class KernelGraph:
         graph = evolve(self, control=self.control.holding(nodes, edges, next_tag), mapper=stored)
         graph.control.memo.update(program=(stored, program), mapper=(stored, mapper), root=self.root)
         return graph
+
+
+def in_sequence(graphs: "list[KernelGraph]", main: int) -> KernelGraph:
+    """The graph at the place `main`, between all the other launches of these. The last has the whole signature."""
+    place = sum(len(each.launches) for each in graphs[:main]) + len(graphs[main].earlier)
+    bare = tuple(evolve(launch, parameters=(), assumptions=()) for each in graphs for launch in each.launches)
+    signature: dict[str, Any] = {"parameters": graphs[-1].parameters, "assumptions": graphs[-1].assumptions}
+    return evolve(graphs[main], **signature, earlier=bare[:place], later=bare[place + 1 :])
 
 
 def require_graph(value: object, taker: str) -> None:

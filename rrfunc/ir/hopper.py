@@ -10,7 +10,7 @@ from rrfunc.ir.effects import Effects, effects_of
 from rrfunc.ir.expressions import ZERO, Expr
 from rrfunc.ir.graph import Links
 from rrfunc.ir.hopper_layouts import Descriptor, TensorMap
-from rrfunc.ir.operations import Operation
+from rrfunc.ir.operations import Accumulate, EngineLoad, Operation, Synchronise
 
 RING_BYTES = 16
 
@@ -24,7 +24,7 @@ class OpenRing(Operation):
 
 
 @frozen
-class StageOperation(Operation):
+class StageOperation(Synchronise):
     buffer: Expr
     phase: Expr = ZERO
 
@@ -53,7 +53,7 @@ class BulkTransfer(Operation):
 
 
 @frozen
-class BulkLoad(BulkTransfer):
+class BulkLoad(BulkTransfer, EngineLoad):
     """What lies outside the tensor comes as zeros. A `shared` box goes to every workgroup of the cluster.
 
     A `passing` one is not read again later, so the cache should give it up first.
@@ -72,14 +72,14 @@ class BulkStore(BulkTransfer):
 
 
 @frozen
-class AwaitStores(Operation):
+class AwaitStores(Synchronise):
     """Holds a wave until all but its `pending` latest bulk stores have read LDS."""
 
     pending: int = 0
 
 
 @frozen
-class GroupMultiply(Operation):
+class GroupMultiply(Accumulate):
     """A warpgroup's `wgmma`: 64 rows of LHS by `width` of RHS, 32 bytes deep, onto the slots from `dest` on.
 
     LHS and RHS are LDS. If it `clears`, it overwrites the slots. It is done at once unless `asynchronous`; then it
@@ -99,12 +99,12 @@ class GroupMultiply(Operation):
         return range(self.dest, self.dest + self.width // 2)
 
 
-class BeginMultiplies(Operation):
+class BeginMultiplies(Synchronise):
     """Begins a batch, which takes the registers as they now are."""
 
 
 @frozen
-class AwaitMultiplies(Operation):
+class AwaitMultiplies(Synchronise):
     """Ends the batch that was begun, if one was, and waits for all batches but the `pending` latest. DEST."""
 
     pending: int
@@ -112,7 +112,7 @@ class AwaitMultiplies(Operation):
 
 
 @frozen
-class WaveMultiply(Operation):
+class WaveMultiply(Accumulate):
     """One wave's 16 x 8 x 16 `mma`, onto the four slots from `dest` on. DEST, LHS, RHS.
 
     Lane 4x + t holds k = 2t, 2t + 1, 2t + 8, 2t + 9 of row x in four slots. `lhs` is the first of these for row x
@@ -126,7 +126,13 @@ class WaveMultiply(Operation):
 
 @effects_of.register(BulkLoad)
 def _bulk_load(_: BulkLoad, links: Links) -> Effects:
-    return Effects(((links["USER"], None),), ((links["LDS"], None),))
+    ring = ((links["BARRIER"], None),) if "BARRIER" in links else ()
+    return Effects(((links["USER"], None),), ((links["LDS"], None), *ring))
+
+
+effects_of.register(OpenRing)(lambda _, links: Effects((), ((links["BARRIER"], None),)))
+effects_of.register(StageOperation)(lambda _, links: Effects(*[((links["BARRIER"], None),)] * 2))
+effects_of.register((Producer, BeginMultiplies, AwaitStores))(lambda *_: Effects())
 
 
 @effects_of.register(BulkStore)

@@ -11,12 +11,13 @@ from typing import TypeAlias
 
 from rrfunc.dispatch import Visitor
 from rrfunc.errors import GraphError
-from rrfunc.ir.dimensions import Axis, Dimension, ElementNumber, FreeAxis, Lane, SubDimension, Workitem
+from rrfunc.ir.dimensions import Axis, Dimension, ElementNumber, FreeAxis, Lane, SubDimension, TileIndex, Workitem
 from rrfunc.ir.edges import Edge, Flatten, Join, PassThrough, Split, Swizzle, Tile, Transform
 from rrfunc.ir.expressions import ZERO, Coordinate, Expr
 from rrfunc.ir.graph import Hypergraph
 from rrfunc.ir.operations import Access, LoadGlobal, LoadLDSTile
 from rrfunc.ir.ranges import value_range
+from rrfunc.ir.tiles import LoadTile, TileAccess
 
 Coordinates: TypeAlias = Hypergraph[Dimension]
 Axes: TypeAlias = Sequence[Axis | SubDimension]
@@ -74,7 +75,7 @@ def _swizzle(edge: Swizzle, direction: Direction, indices: list[Expr], *_: Axes)
 
 def coordinate_of(tag: int, axis: FreeAxis) -> Coordinate:
     """The expression for a free axis's index."""
-    uniform = not isinstance(axis, Lane | Workitem | ElementNumber)
+    uniform = not isinstance(axis, Lane | Workitem | ElementNumber | TileIndex)
     return Coordinate(tag, max(value_range(axis.size)[1] - 1, 0), uniform)
 
 
@@ -82,8 +83,8 @@ def coordinate_at(coordinates: Coordinates, tag: int) -> Coordinate:
     return coordinate_of(tag, coordinates.node(tag, FreeAxis))
 
 
-def direction_of(access: Access) -> Direction:
-    return REVERSE if isinstance(access, LoadGlobal | LoadLDSTile) else FORWARD
+def direction_of(access: Access | TileAccess) -> Direction:
+    return REVERSE if isinstance(access, LoadGlobal | LoadLDSTile | LoadTile) else FORWARD
 
 
 def defining_edge(coordinates: Coordinates, tag: int, direction: Direction) -> Edge:

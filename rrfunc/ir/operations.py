@@ -1,14 +1,17 @@
 """Nodes of the control graph. Each docstring ends with the roles by which the mapper ties it to coordinates.
 
-Before lowering, operations work on whole tensors. After it, every lane of every workgroup runs them.
+Here are those on whole tensors, those that every lane of every workgroup runs, and the control flow of all levels.
+`rrfunc.ir.tiles` has the level between.
 """
 
+import math
 import typing
 from typing import TypeAlias
 
 from attrs import frozen
 
-from rrfunc.ir.expressions import ONE, TRUE, ZERO, Coordinate, Expr
+from rrfunc.ir.expressions import ONE, TRUE, ZERO, Add, Binary, Coordinate, Expr, Maximum, Minimum, literal
+from rrfunc.numerics.dtypes import DataType
 from rrfunc.targets import Instruction
 
 Role: TypeAlias = typing.Literal[
@@ -16,12 +19,27 @@ Role: TypeAlias = typing.Literal[
 ]
 Bindings: TypeAlias = tuple[tuple[Coordinate, Expr], ...]
 
+Merge: TypeAlias = typing.Literal["add", "maximum", "minimum"]
+"""How two partial results of a reduction become one."""
+MERGES: dict[Merge, type[Binary]] = {"add": Add, "maximum": Maximum, "minimum": Minimum}
+
 OUT_OF_RANGE = 1 << 31
 """A lane whose offset into a buffer is this or more accesses nothing."""
 
 
+def identity_of(merge: Merge, dtype: DataType) -> Expr:
+    """The result of merging nothing."""
+    half = 1 << dtype.bits - 1
+    ends = (-math.inf, math.inf) if dtype.is_float else (-half, half - 1) if dtype.is_signed else (0, 2 * half - 1)
+    return literal(0 if merge == "add" else ends[merge == "minimum"], dtype)
+
+
 @frozen
 class Operation: ...
+
+
+class Accumulate(Operation):
+    """Adds a matrix product to DEST."""
 
 
 # fmt: off
@@ -45,6 +63,26 @@ class TensorContraction(Operation):
 
 
 @frozen
+class Reduce(Operation):
+    """Merges a tensor along its leading axis, the `rank`-th from the end, which is `size` long. TILE, DEST."""
+
+    merge: Merge
+    rank: int
+    size: Expr
+
+
+@frozen
+class Transpose(Operation):
+    """Moves each of a tensor's axes `sources` to its place in `places`. Both count back from -1. TILE, DEST.
+
+    All its other axes have the size 1.
+    """
+
+    sources: tuple[int, ...]
+    places: tuple[int, ...]
+
+
+@frozen
 class Assign(Operation):
     """Writes DEST; of a `ThreadTile`, `count` slots from `slot`. All are read before any is written."""
 
@@ -55,7 +93,10 @@ class Assign(Operation):
 
 @frozen
 class ForLoopOp(Operation):
-    """Runs its body for each index of `range(start, stop, step)`. COORDINATE, a `ForLoop`."""
+    """Runs its body for each index of `range(start, stop, step)`. COORDINATE, a `ForLoop`.
+
+    The `name` is only printed.
+    """
 
     stop: Expr
     start: Expr = ZERO
@@ -151,11 +192,23 @@ class LDSAccess(Access):
 
 
 # fmt: off
-class LoadGlobal(GlobalAccess): """USER, TILE, ELEMENT."""
 class StoreGlobal(GlobalAccess): """USER, TILE, ELEMENT."""
 class AtomicAdd(GlobalAccess): """Adds TILE to memory and puts the old value in DEST. USER, TILE, DEST, ELEMENT."""
-class StoreLDSTile(LDSAccess): """LDS, TILE, ELEMENT."""
 # fmt: on
+
+
+@frozen
+class LoadGlobal(GlobalAccess):
+    """The loads of `iterations` neighbouring iterations of a loop are best made as one. USER, TILE, ELEMENT."""
+
+    iterations: int = 1
+
+
+@frozen
+class StoreLDSTile(LDSAccess):
+    """If `direct`, it is to be joined with the load that fills TILE. LDS, TILE, ELEMENT."""
+
+    direct: bool = False
 
 
 @frozen
@@ -181,7 +234,7 @@ class LoadTileDirect2LDS(Operation):
 
 
 @frozen
-class MatrixMultiply(Operation):
+class MatrixMultiply(Accumulate):
     """One matrix instruction, on the slots that start where the fields say. DEST, LHS, RHS and their scales.
 
     LHS is the instruction's A and RHS its B. A scale is a tile, a `VGPR`, or absent and so 1.
@@ -209,7 +262,23 @@ class Exchange(Operation):
 
 
 @frozen
-class Wait(Operation):
+class Shuffle(Operation):
+    """Each lane l sets `slots` of DEST to those of TILE in the lane l ^ `distance`. TILE, DEST."""
+
+    slots: tuple[int, ...]
+    distance: int
+
+
+class EngineLoad(Operation):
+    """A copy into LDS that an engine makes by itself, as TMA does. USER, LDS."""
+
+
+class Synchronise(Operation):
+    """Orders accesses to memory that other lanes make."""
+
+
+@frozen
+class Wait(Synchronise):
     """Holds a wave until its LDS accesses are done, if `lds`, and all but its `copies` latest direct loads."""
 
     lds: bool = False
@@ -217,12 +286,12 @@ class Wait(Operation):
 
 
 @frozen
-class Barrier(Operation):
+class Barrier(Synchronise):
     """Holds each wave until all of `waves` have come; None is the whole workgroup. It completes no write."""
 
     waves: tuple[int, ...] | None = None
 
 
 # fmt: off
-class Fence(Operation): """Orders this lane's global accesses before and after it, for the whole device."""
+class Fence(Synchronise): """Orders this lane's global accesses before and after it, for the whole device."""
 # fmt: on

@@ -72,6 +72,8 @@ class Schedule:
     """Whether memory operations are spread among the multiplies."""
     unroll: int | None = _integer(1, 32)
     """Copies of the K loop's body: a multiple of `stages`, or 1."""
+    fuse_loops: bool | None = _one_of(False, True)
+    """Whether products that have an operand in common share one loop, and so load it once."""
     load_a: str | None = _one_of(*LOAD_PATHS)
     load_b: str | None = _one_of(*LOAD_PATHS)
     load_scale_a: str | None = _one_of(*LOAD_PATHS)

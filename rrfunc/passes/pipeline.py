@@ -109,7 +109,8 @@ class Pipeline:
         old = self[self.index(which)]
         if isinstance(old, Pass) and callable(new):
             reorders = old.reorders_sums or getattr(new, "reorders_sums", False)
-            new = evolve(old, function=new, reorders_sums=reorders, idempotent=getattr(new, "idempotent", False))
+            original, idempotent = old.replaces or old.function, getattr(new, "idempotent", False)
+            new = evolve(old, function=new, reorders_sums=reorders, idempotent=idempotent, replaces=original)
         return Pipeline([self.before(which), new, self.after(which)])
 
     def before(self, which: Which) -> "Pipeline":

@@ -95,9 +95,10 @@ def _generate(
     command: Command, target: Target, schedule: Schedule | None, pipeline: "PassFunction | None"
 ) -> tuple[Manifest, str]:
     from rrfunc.codegen.module import generate
-    from rrfunc.passes.default import default_pipeline
+    from rrfunc.passes.default import as_it_was_lowered, default_pipeline
     from rrfunc.passes.pipeline import run_pass
 
     graph = translate(command, target, schedule)
-    module = generate(run_pass(default_pipeline() if pipeline is None else pipeline, graph))
+    graph = run_pass(default_pipeline(), graph) if pipeline is None else as_it_was_lowered(run_pass(pipeline, graph))
+    module = generate(graph)
     return module.manifest, module.llvm_ir

@@ -19,14 +19,17 @@ class Extents(NamedTuple):
 
     output: Origins
     products: tuple[Origins, ...]
+    reductions: tuple[tuple[Origins, Origin], ...] = ()
+    """The shape of each one's result, and the size of the axis that it merges."""
 
     def output_shape(self, shapes: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
         return _sizes(self.output, shapes)
 
     def problem(self, shapes: Sequence[Sequence[int]]) -> tuple[int, int, int, int] | None:
-        """The batch, M, N and K of the deepest product, if there is any."""
+        """The batch, M, N and K of the deepest product, if there is any. To a reduction, M is all its results."""
         if not self.products:
-            return None
+            found = [(prod(_sizes(kept, shapes)), *_sizes((merged,), shapes)) for kept, merged in self.reductions]
+            return max(((1, m, 1, k) for m, k in found), key=prod, default=None)
         m, n, k = max((_sizes(each, shapes) for each in self.products), key=lambda sizes: sizes[-1])
         return prod(self.output_shape(shapes)) // max(m * n, 1), m, n, k
 
@@ -40,7 +43,7 @@ def extents_of(command: Command) -> Extents:
     positions = {tag: position for position, tag in enumerate(command.inputs)}
     found: list[Origins] = []
     output: Origins = ()
-    products = []
+    products, reductions = [], []
     for tag, operation in enumerate(command.operations):
         if tag in positions and isinstance(operation, Tensor | ScaledTensor):
             sizes = (operation.data if isinstance(operation, ScaledTensor) else operation).sizes
@@ -52,7 +55,9 @@ def extents_of(command: Command) -> Extents:
         elif isinstance(operation, ops.Product):
             lhs, rhs = found[operation.lhs], found[operation.rhs]
             products.append((lhs[-2] if lhs[1:] else None, rhs[-1] if rhs[1:] else None, lhs[-1]))
-    return Extents(output, tuple(products))
+        elif isinstance(operation, ops.Reduce):
+            reductions.append((found[tag], found[operation.source][operation.axis]))
+    return Extents(output, tuple(products), tuple(reductions))
 
 
 def _broadcast(*shapes: Origins) -> Origins:
@@ -65,6 +70,13 @@ _origins.register((ops.Load, ops.SubTileTranspose))(lambda load, found: found[lo
 _origins.register(ops.BlockScale)(lambda scaled, found: found[scaled.data])
 _origins.register(ops.Execute)(lambda execute, found: _broadcast(*[found[tag] for tag in execute.operands]))
 _origins.register(ops.RandomNumberGenerator)(lambda random, found: () if random.like is None else found[random.like])
+
+
+@_origins.register(ops.Reduce)
+def _reduce(reduction: ops.Reduce, found: list[Origins]) -> Origins:
+    kept = list(found[reduction.source])
+    del kept[reduction.axis]
+    return tuple(kept)
 
 
 @_origins.register(ops.View)

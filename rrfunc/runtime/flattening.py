@@ -17,7 +17,8 @@ from rrfunc.ir.traversal import map_expressions, rewriter
 def is_flat_work(command: Command) -> bool:
     """Whether each result depends only on the inputs' elements at its own index."""
     return not any(
-        isinstance(each, ops.View | ops.Product | ops.BlockScale | ScaledTensor) for each in command.operations
+        isinstance(each, ops.View | ops.Product | ops.Reduce | ops.BlockScale | ScaledTensor)
+        for each in command.operations
     )
 
 

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 from attrs import asdict, evolve
 
-from rrfunc.analysis.products import Product, after_products, instruction_for, instructions_for
+from rrfunc.analysis.products import (
+    Product,
+    after_products,
+    in_loops,
+    instruction_for,
+    instructions_for,
+    may_share_a_loop,
+)
 from rrfunc.analysis.tensors import output_view
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
@@ -16,9 +23,9 @@ from rrfunc.schedule.budget import wave_registers
 from rrfunc.schedule.code_size import EASY_LENGTH, LEAST_SLOTS, ElementWork, check_length, length_penalty
 from rrfunc.schedule.costs import Source, Trip, launch_cycles, sources, trip_of
 from rrfunc.schedule.load_paths import Movement, Tile
-from rrfunc.schedule.scale_tiles import trips_spanned
+from rrfunc.schedule.scale_tiles import iterations_spanned
 from rrfunc.schedule.workload import Workload
-from rrfunc.targets import Instruction
+from rrfunc.targets import Instruction, Target
 
 MOST_INSTRUCTIONS = 16384
 """In one wave's K loop, all of which are written out."""
@@ -37,10 +44,26 @@ class Choice(NamedTuple):
     length: int
 
 
+def wave_schedules(target: Target, graph: KernelGraph, found: list[Product]) -> Iterator[Schedule]:
+    given = graph.schedule
+    if given.cluster not in (None, (1, 1)):
+        raise ScheduleError(f"cluster needs the tensor cores of sm_90a, which this product on {target} does not use")
+    for fuses in [given.fuse_loops] if given.fuse_loops is not None or not may_share_a_loop(found) else (True, False):
+        chooser = Chooser(graph, found, evolve(given, fuse_loops=fuses))
+        if choices := chooser.choices():
+            break
+    if not choices:
+        free = Chooser(graph, found, Schedule(problem=given.problem, batch=given.batch))
+        advice = [f"; Schedule(tile={c.tile}, waves={c.waves}, stages={c.stages}) fits" for c in free.choices()[:1]]
+        raise type(chooser.refusal or ScheduleError())(f"{chooser.refusal}{''.join(advice)}")
+    yield from map(chooser.schedule, choices)
+
+
 class Chooser:
     def __init__(self, graph: KernelGraph, found: list[Product], given: Schedule) -> None:
         self._target, self._products, self._given = graph.target, found, given
-        self._sources = [list(sources(product)) for product in found]
+        self._loops = in_loops(found, given)
+        self._sources = [sources(loop) for loop in self._loops]
         self._workload = Workload.of(graph, found[0], given)
         rows, depth = self._workload.problem[:2], self._workload.problem[2]
         operands = sum(rows[each.side] * depth * each.view.user.bits // each.block for each in self._sources[0])
@@ -63,8 +86,8 @@ class Chooser:
                 i for i in instructions_for(target, first) if not (tile[0] % i.m or tile[1] % i.n or tile[2] % i.k)
             ]
             offered = fitting or offered
-        self._shape = offered[0].shape if len(self._products) == 1 else given.instruction
-        chosen = [instruction_for(target, product, self._shape) for product in self._products]
+        self._shape = offered[0].shape if len(self._loops) == 1 else given.instruction
+        chosen = [instruction_for(target, loop[0], self._shape) for loop in self._loops]
         if len({(each.m, each.result_run, each.accumulator.bits) for each in chosen}) > 1:
             raise ScheduleError(f"the products' results lie differently in the lanes of {target}; use one kernel each")
         return chosen
@@ -142,8 +165,8 @@ class Chooser:
             )
         path, pad = self._movement.path, self._movement.pad
         trips = [
-            trip_of(target, product, [(s, path(s.name, tile), pad(s.name, tile)) for s in tensors], each, tile, waves)
-            for product, tensors, each in zip(self._products, self._sources, self._instructions, strict=True)
+            trip_of(target, loop, [(s, path(s.name, tile), pad(s.name, tile)) for s in tensors], each, tile, waves)
+            for loop, tensors, each in zip(self._loops, self._sources, self._instructions, strict=True)
         ]
         trip = max(trips, key=lambda each: each.lds_bytes)
         others = sum(each.results for each in trips) - trip.results
@@ -157,7 +180,7 @@ class Chooser:
                 f"the K loop of the tile {tile} would have about {length} instructions, and the limit is "
                 f"{MOST_INSTRUCTIONS}; shrink the tile or unroll less"
             )
-        crowding = max(trip.results + others - (most // 2 if others or most > 256 else most * 5 // 8), 0)
+        crowding = max(trip.results + others - (most // 2 if self._products[1:] or most > 256 else most * 5 // 8), 0)
         length = sum(each.length for each in trips)
         return trip._replace(registers=trip.registers + others, shortfall=trip.shortfall + crowding, length=length)
 
@@ -178,7 +201,8 @@ class Chooser:
         m, n, k = self._workload.tile_counts(tile)
         tiles, count = m * n * self._workload.batch, waves[0] * waves[1]
         shared = given.workgroups or min(target.compute_units, max(tiles * k // 2, 1) if given.problem else 1 << 15)
-        may_share = given.tile is None and given.problem and len(self._products) == 1 and tiles * k < 1 << 24
+        may_share = given.tile is None and given.problem and len(self._loops) == 1 and tiles * k < 1 << 24
+        may_share = may_share and not given.workgroups and (given.split_k or 1) == 1
         slots = tile[0] * tile[1] // (count * target.wave_size)
         loop, what = trip.length * (given.unroll or min(depths)), f"the tile {tile} on {waves} waves"
         check_length(loop + self._epilogue * max(slots - LEAST_SLOTS, 0), what, "shrink the tile or unroll less")
@@ -221,7 +245,7 @@ class Chooser:
             **asdict(given, recurse=False, filter=lambda _, value: value is not None),
         }
         schedule = Schedule(**chosen)
-        spans = (trips_spanned(schedule, name) for name in ("scale_a", "scale_b"))
+        spans = (iterations_spanned(schedule, side) for side in (0, 1))
         return evolve(schedule, unroll=given.unroll or lcm(choice.stages, *spans))
 
 

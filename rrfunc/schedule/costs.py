@@ -8,8 +8,9 @@ from rrfunc.analysis.products import Operand, Product, needs_decoding
 from rrfunc.analysis.tensors import View
 from rrfunc.ir.expressions import ONE, ZERO
 from rrfunc.ir.ranges import value_range
+from rrfunc.ir.tiles import Path
 from rrfunc.schedule.budget import operand_registers, wave_registers
-from rrfunc.schedule.staging import plan_staging
+from rrfunc.schedule.staging import plan_staging, staging_of
 from rrfunc.schedule.tiling import WIDE_BITS
 from rrfunc.targets import Instruction, Target
 
@@ -50,7 +51,12 @@ class Source(NamedTuple):
         return shape if self.along_k else shape[::-1]
 
 
-def sources(product: Product) -> Iterator[Source]:
+def sources(loop: Sequence[Product]) -> list[Source]:
+    """What its products share comes once."""
+    return list({(each.name, each.view.user, each.view.axes): each for it in loop for each in _sources(it)}.values())
+
+
+def _sources(product: Product) -> Iterator[Source]:
     def source(name: str, operand: Operand, view: View, block: int) -> Source:
         row, k = view.axes[operand.row_axis], view.axes[operand.k_axis]
         along_k = row.stride is not ONE or row.size is ONE or k.stride is ONE
@@ -91,7 +97,7 @@ class Trip(NamedTuple):
 
 def trip_of(
     target: Target,
-    product: Product,
+    loop: Sequence[Product],
     tensors: Sequence[tuple[Source, str, tuple[int, int]]],
     instruction: Instruction,
     tile: tuple[int, int, int],
@@ -100,8 +106,8 @@ def trip_of(
     """`tensors` gives each source with its load path and its padding."""
     count, lanes = waves[0] * waves[1], instruction.lanes
     rows = tile[0] // waves[0], tile[1] // waves[1]
-    multiplies = rows[0] * rows[1] * tile[2] // (instruction.m * instruction.n * instruction.k)
-    results = rows[0] * rows[1] * instruction.accumulator.bits // (32 * lanes)
+    multiplies = len(loop) * rows[0] * rows[1] * tile[2] // (instruction.m * instruction.n * instruction.k)
+    results = len(loop) * rows[0] * rows[1] * instruction.accumulator.bits // (32 * lanes)
     lds_bytes = held = loads = read = written = fetched = others = 0
     fragments = [0, 0]
     for source, path, padding in tensors:
@@ -112,17 +118,22 @@ def trip_of(
         fragments[source.side] += own_bits // 32
         fetched += lines * width * bits // 8
         if "ToLDS" in path:
-            plan = plan_staging(target, source.name, path, (lines, width), bits, source.along_k, count * lanes, padding)
+            route = Path(
+                True, staging_of(path, instruction), int(source.along_k), None if source.is_scale else 1, padding
+            )
+            box = (lines, width) if source.along_k else (width, lines)
+            plan, is_direct = plan_staging(target, route, box, bits, count * lanes, source.name), path == "BufferToLDS"
+            transposes = plan.layout.along != route.along
             own_loads = plan.slots * bits // min(load_bits, plan.vector * bits)
             lds_bytes += plan.size
             read += own_bits * lanes * count // 8
-            written += plan.size * (1 if plan.direct else 2)
-            staged = 0 if plan.direct else max(own_loads, plan.slots * bits // 32)
+            written += plan.size * (1 if is_direct else 2)
+            staged = 0 if is_direct else max(own_loads, plan.slots * bits // 32)
             # Turning a block takes room to take it apart, the more so the narrower its elements.
-            held += own_loads + staged * ({16: 1, 32: 1, 64: 2, 8: 3}.get(bits, 8) if plan.turned else 1)
+            held += own_loads + staged * ({16: 1, 32: 1, 64: 2, 8: 3}.get(bits, 8) if transposes else 1)
             held += own_loads * (load_bits < 32)
-            others += plan.slots * plan.turned * min(bits, 16) // 16 * (1 if bits == 16 else 2) // 2
-            others += own_bits // (16 if source.is_scale else WIDE_BITS) + own_loads * (1 if plan.direct else 3)
+            others += plan.slots * transposes * min(bits, 16) // 16 * (1 if bits == 16 else 2) // 2
+            others += own_bits // (16 if source.is_scale else WIDE_BITS) + own_loads * (1 if is_direct else 3)
         else:
             own_loads = own_bits // gcd(load_bits if source.along_k else bits, own_bits)
             held += own_loads + own_bits // 32
@@ -130,7 +141,12 @@ def trip_of(
         if path.startswith("Global"):  # Each load has a 64-bit address and a branch.
             held, others = held + 2 * own_loads, others + 8 * own_loads
         loads += own_loads * count
-    decoded = [each for i, each in enumerate(product.in_instruction_order) if needs_decoding(each, instruction, not i)]
+    decoded = [
+        each
+        for it in loop
+        for i, each in enumerate(it.in_instruction_order)
+        if needs_decoding(each, instruction, not i)
+    ]
     for operand in decoded:
         others += 3 * rows[operand.side] * tile[2] // lanes
         held += 16 + min(rows) * instruction.k * instruction.a.bits // (32 * lanes)
@@ -141,7 +157,7 @@ def trip_of(
         # Plain arithmetic cannot reach the second half of a register file.
         available = min(available, operand_registers(target, count, 0) - results)
         sums = instruction.accumulator
-        length += rows[0] * rows[1] * tile[2] // lanes * (1 if sums.is_float else sums.bits // 16)
+        length += len(loop) * rows[0] * rows[1] * tile[2] // lanes * (1 if sums.is_float else sums.bits // 16)
         length += 2 * (rows[0] * instruction.result_slots + rows[1]) * tile[2] // instruction.m * sums.bits // 32
     sharing = -(-count // 4)
     fetching, lds_rate = max(16 * loads, fetched / BYTES_PER_CYCLE), 4 * target.lds_banks

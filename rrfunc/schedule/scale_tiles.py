@@ -53,9 +53,10 @@ def swizzle_tile(
     raise ScheduleError(f"{name} cannot be swizzled: {reason}; change the tile, the waves or the swizzle tile")
 
 
-def trips_spanned(schedule: Schedule, name: str) -> int:
-    """How many trips' worth of an operand's scales one load takes. Those that go through LDS go a trip at a time."""
-    tile = getattr(schedule, name.replace("scale", "swizzle_tile"), None) if name.startswith("scale") else None
-    if not schedule.swizzle_scale or not tile or not schedule.tile or "ToLDS" in str(getattr(schedule, f"load_{name}")):
+def iterations_spanned(schedule: Schedule, side: int) -> int:
+    """How many iterations' worth of an operand's scales one load takes. Those that go through LDS go one at a time."""
+    tile = (schedule.swizzle_tile_a, schedule.swizzle_tile_b)[side]
+    path = (schedule.load_scale_a, schedule.load_scale_b)[side]
+    if not schedule.swizzle_scale or not tile or not schedule.tile or "ToLDS" in str(path):
         return 1
     return max(tile[1] * SCALE_BLOCK // schedule.tile[2], 1)

@@ -7,9 +7,12 @@ from attrs import frozen
 from rrfunc.analysis.products import Product, instruction_for
 from rrfunc.ir.expressions import ONE
 from rrfunc.ir.schedule import Schedule
-from rrfunc.targets import SCALE_BLOCK, Instruction, Target
+from rrfunc.targets import SCALE_BLOCK, Instruction, Mma, Target
+from rrfunc.targets.nvidia import UNIT_SLOTS, WAVE_ROWS
 
 WIDE_BITS = 128
+_LONGEST_MMA_RUN = 16
+"""With more neighbours along K in each lane, the reads of a 16-bit operand would meet in the banks of LDS."""
 
 
 def wide_elements(bits: int) -> int:
@@ -26,13 +29,27 @@ class Tiling:
     waves: tuple[int, int]
     runs: tuple[int, int]
     """How many neighbours along K a lane holds. Summing in another order is fine if both sides agree on it."""
-    fast: int
-    """The side along which a lane's results are neighbours."""
+    first: int
+    """The side that the instruction takes first."""
 
     @property
-    def jams(self) -> tuple[int, int]:
-        """Instructions that one wave lays side by side."""
-        rows = self.instruction.m
+    def fast(self) -> int:
+        """The side along which a lane's results are neighbours."""
+        return 1 - self.first if isinstance(self.instruction, Mma) else self.first
+
+    @property
+    def fragment_slots(self) -> int:
+        """A lane's results for one fragment of the fast side."""
+        return UNIT_SLOTS if isinstance(self.instruction, Mma) else self.instruction.result_slots
+
+    @property
+    def line_slots(self) -> int:
+        return self.fragments[self.fast] * self.fragment_slots
+
+    @property
+    def fragments(self) -> tuple[int, int]:
+        """How many one wave lays side by side."""
+        rows = self.instruction.fragment_rows
         return self.tile[0] // (self.waves[0] * rows), self.tile[1] // (self.waves[1] * rows)
 
     @property
@@ -63,4 +80,14 @@ def tiling_of(target: Target, schedule: Schedule, product: Product) -> Tiling:
         views = [(view, each.k_axis) for each in product.operands for view in (each.data, each.scales) if view]
         if len(views) > 2 and all(view.axes[k].stride is ONE for view, k in views):
             runs = (gcd(row_slots, 4 * SCALE_BLOCK),) * 2
+    if isinstance(instruction, Mma):
+        run, first = gcd(runs[0], _LONGEST_MMA_RUN), first_side(instruction.shape, schedule.waves)
+        return Tiling(instruction, schedule.tile, schedule.waves, (run, run), first)
     return Tiling(instruction, schedule.tile, schedule.waves, (runs[0], runs[1]), int(product.swapped))
+
+
+def first_side(shape: tuple[int, int, int], waves: tuple[int, int]) -> int:
+    """Which operand a tensor core's instruction takes first: 0 for A and 1 for B."""
+    if shape[:2] == (64, 64):
+        return int(waves[0] % 4 != 0)
+    return int(shape[0] != (64 if 64 in shape[:2] else WAVE_ROWS))

@@ -42,6 +42,16 @@ class Instruction:
         return self.lanes // self.m
 
     @property
+    def fragment_rows(self) -> int:
+        """The rows of an operand that one wave holds with one slot of each lane."""
+        return self.lanes // self.groups
+
+    @property
+    def reads_lds(self) -> bool:
+        """Whether its operands are in LDS, and not in registers."""
+        return False
+
+    @property
     def operand_slots(self) -> int:
         """Elements of A, or of B, in each lane."""
         return self.k // self.groups

@@ -8,6 +8,11 @@ from rrfunc.targets.target import Target
 
 WARPGROUP = 4
 """The neighbouring waves that issue a `wgmma` together."""
+WAVE_ROWS = 16
+"""Of the first operand, in one instruction."""
+UNIT_SLOTS = 4
+"""A lane's results for eight rows of the second operand."""
+
 _WIDTHS = (256, 224, 192, 160, 128, 96, 64, 48, 32, 16, 8)
 _PRODUCTS_PER_CYCLE = 2048
 """Of 16-bit elements, on one multiprocessor."""
@@ -28,7 +33,11 @@ class Mma(Instruction):
 
     @property
     def waves(self) -> int:
-        return WARPGROUP if self.intrinsic == "wgmma" else 1
+        return WARPGROUP if self.reads_lds else 1
+
+    @property
+    def reads_lds(self) -> bool:
+        return self.intrinsic == "wgmma"
 
     @property
     def result_slots(self) -> int:

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from rrfunc.analysis.products import Product, instructions_for
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import STREAM_K_MODES
-from rrfunc.passes.tile.fragments import WAVE_ROWS, first_side
 from rrfunc.schedule.hopper.routes import COPIED
+from rrfunc.schedule.tiling import first_side
 from rrfunc.targets import Mma
+from rrfunc.targets.nvidia import WAVE_ROWS
 
 
 def tensor_core_fields(draw: st.DrawFn, graph: KernelGraph, product: Product) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import pytest
 
 import rrfunc as rr
 from rrfunc import ir, ops
+from rrfunc.analysis.slices import backward_slice
 from rrfunc.frontend.command import OPERATION_LIMIT
 from tests.frontend import commands
 from tests.frontend.commands import matrix
@@ -24,36 +25,34 @@ def census(part):
 def test_a_linear_command():
     graph = translated(commands.vectors())
     # rocRoller has 3 Split. Its store's Split has no meaning going forward above rank 1, so ours is a Tile.
-    assert census(graph.coordinates) == Counter(
-        User=3, SubDimension=3, Linear=5, Split=2, Tile=1, Flatten=2, Join=1, DataFlow=6
-    )
+    assert census(graph.coordinates) == Counter(User=3, SubDimension=3, Linear=5, Split=2, Tile=1, Flatten=2, Join=1)
     assert census(graph.control) == Counter(Kernel=1, LoadLinear=2, Assign=3, StoreLinear=1, Body=2, Sequence=6)
 
 
 def test_a_command_on_scalars_with_no_store():
     graph = rr.translate(commands.scalars(), "gfx950")
-    assert census(graph.coordinates) == Counter(User=2, VGPR=5, DataFlow=5)
+    assert census(graph.coordinates) == Counter(User=2, VGPR=5)
     assert census(graph.control) == Counter(Kernel=1, LoadVGPR=2, Assign=3, Body=2, Sequence=5)
 
 
 def ends(graph):
-    """The roots and the leaves of the coordinate graph."""
+    """The tensors that edges lead out of, and those that they lead into."""
     part = graph.coordinates
-    return [[tag for tag in sorted(part.nodes) if not edges(tag)] for edges in (part.edges_into, part.edges_from)]
+    return [[tag for tag in part.tags_of(ir.User) if not edges(tag)] for edges in (part.edges_into, part.edges_from)]
 
 
 def test_a_product():
     graph = translated(commands.product())
     assert census(graph.coordinates) == Counter(
-        User=3, SubDimension=6, MacroTile=3, Split=2, ConstructMacroTile=2, DestructMacroTile=1, Join=1, DataFlow=4
+        User=3, SubDimension=6, MacroTile=3, Split=2, ConstructMacroTile=2, DestructMacroTile=1, Join=1
     )
-    assert graph.coordinates.tags_of(ir.SubDimension) == [2, 3, 9, 10, 18, 19]
+    assert graph.coordinates.tags_of(ir.SubDimension) == [2, 3, 8, 9, 15, 16]
     assert {tag: graph.coordinates.nodes[tag].rank for tag in graph.coordinates.tags_of(ir.MacroTile)} == {
         4: 2,
-        11: 2,
-        15: 0,
+        10: 2,
+        13: 0,
     }
-    assert ends(graph) == [[1, 8], [17]] and graph.coordinates.tags_of(ir.User) == [1, 8, 17]
+    assert ends(graph) == [[1, 7], [14]] and graph.coordinates.tags_of(ir.User) == [1, 7, 14]
     names = {tag: type(each).__name__ for tag, each in graph.control.nodes.items()}
     assert names == {1: "Kernel", 2: "LoadTiled", 4: "LoadTiled", 6: "TensorContraction", 9: "StoreTiled"}
     assert Counter(map(type, graph.control.edges.values())) == {ir.Body: 2, ir.Sequence: 3}
@@ -63,10 +62,9 @@ def test_a_scaled_product():
     graph = translated(commands.product(scaled=True))
     roots, leaves = ends(graph)
     assert (len(roots), len(leaves)) == (4, 1) and roots + leaves == graph.coordinates.tags_of(ir.User)
-    for tag in roots:
-        while following := graph.coordinates.edges_from(tag, ir.DataFlow):
-            (tag,) = following[0].destinations
-        assert [tag] == leaves
+    assert [
+        each.links["USER"] for each in backward_slice(graph.program, leaves) if "USER" in each.links
+    ] == roots + leaves
     (contraction,) = graph.control.tags_of(ir.TensorContraction)
     parents = sorted(edge.sources[0] for edge in graph.control.edges_into(contraction))
     assert parents == graph.control.tags_of(ir.LoadTiled) and len(parents) == 4
@@ -75,7 +73,7 @@ def test_a_scaled_product():
 
 def test_a_gemm():
     graph = translated(commands.gemm())
-    assert (census(graph.coordinates).total(), census(graph.control).total()) == (41, 25)
+    assert (census(graph.coordinates).total(), census(graph.control).total()) == (31, 25)
 
 
 def test_linear_loads_and_stores_keep_literal_sizes_and_strides():

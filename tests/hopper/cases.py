@@ -9,6 +9,8 @@ from rrfunc.runtime.specialise import describe
 from rrfunc.runtime.variants import Traced, choose_variant
 
 TARGET = "sm_90a"
+HOPPER_PASSES = ("copy_operands", "add_bulk_stores", "keep_workgroups", "share_loads")
+"""Those that seldom or never change a graph for another target."""
 
 
 def values(shape, dtype, seed=0, transposed=False):

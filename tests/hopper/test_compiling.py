@@ -78,10 +78,9 @@ def test_what_cannot_be_honoured_is_refused(fields, reason):
         rr.compile(rr.trace(narrowed, MATRIX, rr.Tensor(rr.bf16, rank=2)), TARGET, rr.Schedule(**fields))
 
 
-@pytest.mark.parametrize("fields", [{"cluster": (2, 1)}, {"split_k": 2}])
-def test_other_targets_refuse_hoppers_fields(fields):
+def test_other_targets_refuse_clusters():
     with pytest.raises(rr.ScheduleError, match="sm_90a"):
-        rr.compile(rr.trace(narrowed, MATRIX, MATRIX), "gfx950", rr.Schedule(**fields))
+        rr.compile(rr.trace(narrowed, MATRIX, MATRIX), "gfx950", rr.Schedule(cluster=(2, 1)))
 
 
 def test_compiling_for_amd_loads_none_of_hoppers_rules():

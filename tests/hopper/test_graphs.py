@@ -8,9 +8,8 @@ import rrfunc as rr
 from rrfunc.ir import hopper as ops
 from rrfunc.ir import transform
 from rrfunc.ir.expressions import ZERO
-from rrfunc.passes.lane.declared import HOPPER_PASSES
 from rrfunc.testing import cases, check_pass, products
-from tests.hopper.cases import PRODUCTS, TARGET, assert_results, translated
+from tests.hopper.cases import HOPPER_PASSES, PRODUCTS, TARGET, assert_results, translated
 
 OPERANDS = [(each, each, False, False) for each in (rr.bf16, rr.f16, rr.fp8, rr.i8)] + [(rr.bf16, rr.fp4, False, True)]
 
@@ -40,8 +39,11 @@ def test_every_stage_means_the_same(name):
         before = step.graph.program
 
 
-@pytest.mark.parametrize("each", [rr.default_pipeline()["lower_tiles"], *HOPPER_PASSES], ids=lambda each: each.name)
-def test_the_pass_obeys_the_laws(each):
+@pytest.mark.parametrize(
+    "name", [*HOPPER_PASSES, "lower_tiles", "add_lds", "lower_lanes", "add_stream_k", "add_prefetch"]
+)
+def test_the_pass_obeys_the_laws(name):
+    each = rr.default_pipeline()[name]
     examples = cases(st.deferred(lambda: products(OPERANDS, exact_sums=True)), [TARGET])
     assert check_pass(each, before=each.name, cases=examples, examples=4, tries=200).changed
 

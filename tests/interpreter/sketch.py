@@ -20,7 +20,7 @@ class Sketch:
         graph = rr.translate(self.command, target, rr.Schedule(vector=1, waves=(2, 1)))
         self.rest = rr.default_pipeline()
         if lowered:
-            graph, self.rest = self.rest.until("lower_linear")(graph), self.rest.after("lower_linear")
+            graph, self.rest = self.rest.until("lower_lanes")(graph), self.rest.after("lower_lanes")
         self.editor = ir.Editor(graph)
         (self._assign,) = (each for each in ir.walk(graph.program) if isinstance(each.operation, ir.Assign))
         self.x, self.n = self._assign.operation.expression.operands

@@ -120,7 +120,7 @@ def test_a_file_from_before_a_field_was_added_still_loads(small):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "saved in version 2"),
+        ('"version":2', '"version":3', "saved in version 3"),
         ("rrfunc graph", "other", "not a saved graph"),
         ('{"format"', '["format"', "not JSON"),
         ('"@":"Assign"', '"@":"os.system"', "os.system, which is unknown"),

@@ -85,7 +85,7 @@ DAMAGE = [
     ("one_root", edited(T, "control", nodes={NEW: ir.Kernel()}), NEW),
     ("one_root", with_control_edge(edited(T, "control"), ir.Sequence((), (T.root,))), T.root),
     ("distinct_tags", edited(T, "control", nodes={NEW + 5: ir.Barrier()}), NEW + 5),
-    ("nodes_belong", with_control_edge(T, ir.DataFlow((LOAD.tag,), (STORE.tag,))), NEW),
+    ("nodes_belong", with_control_edge(T, ir.PassThrough((LOAD.tag,), (STORE.tag,))), NEW),
     ("nodes_belong", edited(T, "control", nodes={LOAD.tag: ir.VGPR(rr.f32)}), LOAD.tag),
     ("no_dangling_edge", with_control_edge(T, ir.Sequence((STORE.tag,), (999,))), NEW),
     ("no_dangling_edge", *with_edge(T, ir.Split, lambda edge: evolve(edge, sources=(999,)))),

@@ -9,7 +9,7 @@ import pytest
 import rrfunc as rr
 import rrfunc.passes
 from rrfunc.passes.declaration import Pass
-from rrfunc.passes.lane.declared import HOPPER_PASSES
+from tests.hopper.cases import HOPPER_PASSES
 from tests.laws.budget import examples, seed
 
 

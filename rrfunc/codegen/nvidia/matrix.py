@@ -53,7 +53,7 @@ def _descriptor(function: Function, tag: int, buffer: Expr, operand: Descriptor)
 @emit_operation.register(ops.GroupMultiply, Nvidia)
 def _group_multiply(multiply: ops.GroupMultiply, _: Nvidia, statement: Statement, function: Function) -> None:
     if not multiply.asynchronous:
-        raise GraphError("the pipeline stops short of code generation: add_producer has not run")
+        raise GraphError("the pipeline stops short of code generation: add_prefetch has not run")
     links, count = statement.links, len(multiply.slots)
     total = function.registers.node(links["DEST"]).dtype
     a, b = (function.graph.coordinates.node(tag, LDS).dtype for tag in (links["LHS"], links["RHS"]))

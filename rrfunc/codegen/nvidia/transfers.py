@@ -85,7 +85,7 @@ def _box(transfer: ops.BulkTransfer, statement: Statement, function: Function) -
 @emit_operation.register(ops.BulkLoad, Nvidia)
 def _load(load: ops.BulkLoad, _: Nvidia, statement: Statement, function: Function) -> None:
     if "BARRIER" not in statement.links:
-        raise GraphError("the pipeline stops short of code generation: add_producer has not run")
+        raise GraphError("the pipeline stops short of code generation: add_prefetch has not run")
     rank, everyone = len(load.origin), (1 << cluster_size(function)) - 1
     name = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
     places = f"[$1], [$2, {operands(3, rank)}], [$0]"

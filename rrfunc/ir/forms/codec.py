@@ -18,13 +18,15 @@ from rrfunc.ir.edges import Edge
 from rrfunc.ir.expressions import Expr
 from rrfunc.ir.graph import Hypergraph, KernelGraph
 from rrfunc.ir.hopper_layouts import Descriptor, TensorMap
+from rrfunc.ir.layouts import LDSLayout, TileDigit, TileLayout
 from rrfunc.ir.operations import Address, Operation
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Assumption, Parameter, Step
+from rrfunc.ir.tiles import Path
 from rrfunc.ir.traversal import postorder
 from rrfunc.numerics.dtypes import DataType, as_dtype
 from rrfunc.numerics.layouts import Digit, Layout
-from rrfunc.targets import Instruction, Target, as_target
+from rrfunc.targets import Instruction, Mma, Target, as_target
 
 Kind = TypeVar("Kind")
 
@@ -37,6 +39,11 @@ _RECORDS: tuple[type, ...] = (
     Instruction,
     KernelGraph,
     Layout,
+    Mma,
+    LDSLayout,
+    Path,
+    TileDigit,
+    TileLayout,
     Parameter,
     Schedule,
     Step,

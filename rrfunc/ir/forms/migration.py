@@ -4,6 +4,8 @@ Launch(n) as w: copy          earlier: grid (n,): with w = workgroup: copy
 multiply                ->    multiply
 """
 
+from typing import Any
+
 from attrs import evolve, frozen
 
 from rrfunc.errors import FormatError, GraphError
@@ -21,6 +23,37 @@ class Launch(Operation):
 
     workgroups: Expr
     later: bool = False
+
+
+_GONE_EDGES = ("DataFlow", "Duplicate")
+_TILE_NUMBERS = {-2: "FlatTileNumber", -1: "MatrixTileNumber", 0: "RowTileNumber", 1: "ColumnTileNumber"}
+
+
+def from_version_1(node: Any) -> Any:
+    """Its JSON, without the labels and the edges that nothing reads. Once lowered, it was on the lane level."""
+    match node:
+        case list():
+            return list(map(from_version_1, node))
+        case {"map": list(pairs)}:
+            return {"map": [from_version_1(pair) for pair in pairs if not _is_gone(pair)]}
+        case {"@": "ThreadTile"}:
+            return {name: value for name, value in node.items() if name != "operand"}
+        case {"@": "MacroTileIndex" | "OperandIndex"}:
+            return node | {"@": "Adhoc"}
+        case {"@": "MacroTileNumber", "dim": int(dim)}:
+            return node | {"@": _TILE_NUMBERS.get(dim, "MacroTileNumber"), "dim": 0}
+        case {"set": list(facts)} if "add_lds" in facts:
+            return {"set": [*facts, "lower_lanes"]}
+        case dict():
+            return {name: from_version_1(value) for name, value in node.items()}
+    return node
+
+
+def _is_gone(pair: Any) -> bool:
+    match pair:
+        case [_, {"@": str(kind)}]:
+            return kind in _GONE_EDGES
+    return False
 
 
 def with_launches_as_graphs(graph: KernelGraph) -> KernelGraph:

@@ -12,11 +12,11 @@ from rrfunc.ir import hopper  # noqa: F401 - only the operations that are define
 from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Edge
 from rrfunc.ir.forms.codec import decode, encode
-from rrfunc.ir.forms.migration import with_launches_as_graphs
+from rrfunc.ir.forms.migration import from_version_1, with_launches_as_graphs
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.operations import Operation
 
-FORMAT, VERSION = "rrfunc graph", 1
+FORMAT, VERSION = "rrfunc graph", 2
 BYTE_LIMIT = 64 << 20
 
 
@@ -36,9 +36,12 @@ def from_json(text: str | bytes) -> KernelGraph:
         raise FormatError(f"this is not a saved graph, because it is not JSON: {error}") from None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise FormatError(f'this is not a saved graph, because it does not say "format": "{FORMAT}"')
-    if data.get("version") != VERSION:
-        raise FormatError(f"the graph was saved in version {data.get('version')!r}, and this rrfunc reads {VERSION}")
-    graph = decode(data, KernelGraph)
+    if (version := data.get("version")) not in (1, VERSION):
+        raise FormatError(f"the graph was saved in version {version!r}, and this rrfunc reads 1 and {VERSION}")
+    try:
+        graph = decode(from_version_1(data) if version == 1 else data, KernelGraph)
+    except RecursionError:
+        raise FormatError("this is not a saved graph, because it is nested too deeply") from None
     _check(graph)
     return with_launches_as_graphs(graph)
 

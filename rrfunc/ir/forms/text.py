@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rrfunc.dispatch import Visitor
 from rrfunc.errors import GraphError
 from rrfunc.ir import operations as ops
+from rrfunc.ir import tiles
 from rrfunc.ir.dimensions import Axis, Dimension, SubDimension
 from rrfunc.ir.edges import Edge
 from rrfunc.ir.expressions import TRUE, ZERO
@@ -216,3 +217,33 @@ def _multiply(multiply: ops.MatrixMultiply, links: Links, notation: Notation) ->
 def _exchange(exchange: ops.Exchange, links: Links, notation: Notation) -> str:
     written = notation.slots(links["DEST"], range(exchange.dest, exchange.dest + len(exchange.slots)))
     return f"{written} = Exchange {notation.slots(links['TILE'], exchange.slots)} swaps={exchange.swaps}"
+
+
+@describe.register((ops.Reduce, ops.Transpose, tiles.ChangeLayout, tiles.ReduceTile))
+def _of_one_value(operation: ops.Operation, links: Links, notation: Notation) -> str:
+    source, dest = notation.name(links["TILE"]), notation.name(links["DEST"])
+    return " ".join([dest, "=", type(operation).__name__, source, *notation.fields(operation)])
+
+
+@describe.register(tiles.TileAccess)
+def _tile_access(access: tiles.TileAccess, links: Links, notation: Notation) -> str:
+    bound = [*map(notation, access.axes), *(f"{notation(axis)}={notation(value)}" for axis, value in access.at)]
+    box, tile = f"{notation.name(links['USER'])}({', '.join(bound)})", notation.name(links["TILE"])
+    moved = f"{tile} = LoadTile {box}" if isinstance(access, tiles.LoadTile) else f"StoreTile {tile} to {box}"
+    through = [f"through {notation.name(links['LDS'])}"] if "LDS" in links else []
+    return " ".join([moved, *through, *notation.fields(access, "axes", "at")])
+
+
+@describe.register(tiles.MultiplyTiles)
+def _multiply_tiles(multiply: tiles.MultiplyTiles, links: Links, notation: Notation) -> str:
+    names = dict[str, str]((role, notation.name(tag)) for role, tag in links.items())
+    lhs, rhs = (
+        f"scaled({names[it]}, {names[f'{it}_SCALE']})" if f"{it}_SCALE" in names else names[it] for it in ("LHS", "RHS")
+    )
+    return f"{names['DEST']} += {lhs} @ {rhs}.T by {multiply.instruction}"
+
+
+@describe.register(ops.Shuffle)
+def _shuffle(shuffle: ops.Shuffle, links: Links, notation: Notation) -> str:
+    source, dest = notation.slots(links["TILE"], shuffle.slots), notation.slots(links["DEST"], shuffle.slots)
+    return f"{dest} = Shuffle {source} from lane ^ {shuffle.distance}"

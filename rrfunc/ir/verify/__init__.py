@@ -1,6 +1,6 @@
 """Named invariants of a graph. Each is a function that yields its violations; `invariant` adds one."""
 
-from rrfunc.ir.verify import dataflow, edges, hopper, structure, types
+from rrfunc.ir.verify import dataflow, edges, hopper, structure, tiles, types
 from rrfunc.ir.verify.connections import Connection, connections
 from rrfunc.ir.verify.invariants import INVARIANTS, Violation, invariant, verify
 
@@ -14,6 +14,7 @@ __all__ = [
     "hopper",
     "invariant",
     "structure",
+    "tiles",
     "types",
     "verify",
 ]

@@ -37,7 +37,8 @@ connections.register(ops.AtomicAdd)(lambda _: {**_GLOBAL, "DEST": _REGISTERS})
 connections.register(ops.LDSAccess)(lambda _: {"LDS": _LDS, "TILE": _REGISTERS, "ELEMENT": _ELEMENT})
 connections.register(ops.LoadTileDirect2LDS)(lambda _: {"USER": _USER, "LDS": _LDS, "ELEMENT": _ELEMENT})
 connections.register(ops.MatrixMultiply)(lambda _: {"DEST": _TILE, "LHS": _TILE, "RHS": _TILE, **_SCALES})
-connections.register(ops.Exchange)(lambda _: {"TILE": _TILE, "DEST": _TILE})
+connections.register((ops.Reduce, ops.Transpose))(lambda _: {"TILE": _ANY, "DEST": _WHOLE})
+connections.register((ops.Exchange, ops.Shuffle))(lambda _: {"TILE": _TILE, "DEST": _TILE})
 
 
 @invariant(Level.SHAPE)

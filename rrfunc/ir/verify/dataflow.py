@@ -8,7 +8,7 @@ from typing import TypeAlias
 from rrfunc.ir import dimensions as d
 from rrfunc.ir import operations as ops
 from rrfunc.ir.edges import Sequence
-from rrfunc.ir.effects import Place, effects
+from rrfunc.ir.effects import Place, UnstatedEffects, effects
 from rrfunc.ir.expressions import DataFlowTag
 from rrfunc.ir.forms.infix import Notation
 from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
@@ -118,6 +118,9 @@ def outputs_are_stored(graph: KernelGraph) -> Faults:
 def _stores(graph: KernelGraph) -> Iterator[tuple[int, str | None]]:
     """The tag of each operation that writes to a parameter, and that one's name."""
     users = {tag: node.parameter for tag, node in graph.coordinates.nodes.items() if isinstance(node, d.User)}
+    writable = {each.name for each in graph.parameters if each.role != "input"}
     for each in walk(graph.program):
         if each.links.get("USER") in users:
-            yield from ((each.tag or 0, users[tag]) for tag, _ in effects(each).writes if tag in users)
+            written = [users[tag] for tag, _ in effects(each).writes if tag in users]
+            is_guess = isinstance(effects(each), UnstatedEffects)
+            yield from ((each.tag or 0, name) for name in written if name in writable or not is_guess)

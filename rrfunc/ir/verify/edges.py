@@ -11,6 +11,7 @@ from rrfunc.ir import operations as ops
 from rrfunc.ir.expressions import Coordinate, Expr, Literal
 from rrfunc.ir.graph import KernelGraph, Links, Program
 from rrfunc.ir.indexing import direction_of, index_of
+from rrfunc.ir.tiles import TileAccess
 from rrfunc.ir.traversal import expressions_in, leaves
 from rrfunc.ir.verify.invariants import CONTROL, COORDINATES, Faults, Level, invariant
 
@@ -37,7 +38,6 @@ _arity.register((e.Split, e.DestructMacroTile))(lambda _, sources, ends: _one_to
 _arity.register((e.Join, e.ConstructMacroTile))(lambda _, sources, ends: _one_to_many(ends, sources, (d.SubDimension,)))
 _arity.register(e.PassThrough)(lambda _, sources, ends: None if len(sources) == len(ends) else "sides of one length")
 _arity.register(e.Swizzle)(lambda _, sources, ends: None if len(sources) == len(ends) == 2 else "two nodes a side")
-_arity.register(e.Duplicate)(lambda _, sources, ends: None if len(sources) == len(ends) == 1 else "one node a side")
 
 
 @invariant(Level.SHAPE)
@@ -85,6 +85,11 @@ def _accesses(operation: ops.Operation) -> tuple[ops.Access, ...]:
 
 def _needed(graph: KernelGraph, operation: ops.Operation, links: Links) -> set[int]:
     """The free axes that must be set around an operation."""
+    if isinstance(operation, TileAccess):
+        index = index_of(graph.coordinates, links["USER"], direction_of(operation))
+        bound = {axis.tag for axis in (*operation.axes, *(axis for axis, _ in operation.at))}
+        given = map(_coordinates_in, (operation.mask, *(value for _, value in operation.at)))
+        return (_coordinates_in(index) - bound).union(*given)
     if not (accesses := _accesses(operation)):
         return {tag for expr in expressions_in(operation) for tag in _coordinates_in(expr)}
     needed: set[int] = set()

@@ -21,7 +21,7 @@ from rrfunc.ir.operations import (
     MatrixMultiply,
     Wait,
 )
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 
 _MOST_COUNTED = 63
 
@@ -94,7 +94,9 @@ class _Pending:
         return Wait(stored, min(counts, default=None))
 
 
-@declare_pass(needs=("allocate_lds",), idempotent=True)
+@declare_pass(
+    needs=("allocate_lds",), idempotent=True, leaves=Property("a barrier between any conflicting accesses to LDS")
+)
 def add_barriers(graph: KernelGraph) -> KernelGraph:
     """Each goes as late as it can, and waits for no more of the direct loads than it must."""
     if not graph.coordinates.tags_of(LDS):

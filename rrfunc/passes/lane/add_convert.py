@@ -1,13 +1,12 @@
 """Packs narrow operands once, where they were loaded in parts."""
 
 from rrfunc.ir.dimensions import ThreadTile
-from rrfunc.ir.edges import DataFlow
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import DataFlowTag
 from rrfunc.ir.graph import KernelGraph, Statement, statement
 from rrfunc.ir.operations import Assign, LoadGlobal, LoadLDSTile, MatrixMultiply, Role
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import rewrite_k_loops
+from rrfunc.passes.lane.main_loops import rewrite_main_loops
 
 
 @declare_pass(needs=("split_accesses",), precedes=("add_prefetch", "interleave"), idempotent=True)
@@ -33,7 +32,6 @@ def add_convert(graph: KernelGraph) -> KernelGraph:
                     old = editor.node(source, ThreadTile)
                     if source not in tiles:
                         tiles[source] = editor.add(ThreadTile(old.dtype, old.slots))
-                        editor.add(DataFlow((source,), (tiles[source],)))
                     if (source, slot) not in done:
                         done.add((source, slot))
                         pack = Assign(DataFlowTag(source, old.dtype, slot), slot, multiply.instruction.operand_slots)
@@ -42,4 +40,4 @@ def add_convert(graph: KernelGraph) -> KernelGraph:
             body.append(each)
         return [loop._replace(body=tuple(body))]
 
-    return rewrite_k_loops(editor, packed)
+    return rewrite_main_loops(editor, packed)

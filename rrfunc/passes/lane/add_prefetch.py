@@ -1,216 +1,81 @@
-"""Turns the K loop into a pipeline, in which each trip fetches for later ones."""
+"""Makes a pipeline of each main loop, whatever else its body holds: what depends on no carried value is fetched early.
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+    for i: fetch(i); use(i)   ->   fetch(0); for i: fetch(i + 1); use(i)
 
-from attrs import evolve
+Where the waves make the copies, each iteration fetches for later ones, and `add_barriers` counts the waits. Where TMA
+makes them, a producer wave runs ahead of the others, and they hand the stages over through barriers in LDS.
+"""
 
-from rrfunc.analysis.contiguity import cutting_terms, parts_of, whole_vectors, with_parts
-from rrfunc.ir.chains import is_workgroup_wide
+from rrfunc.analysis.loops import Loop, is_main_loop
+from rrfunc.dispatch import deferred
+from rrfunc.errors import ScheduleError
 from rrfunc.ir.dimensions import LDS, ThreadTile
-from rrfunc.ir.edges import Duplicate
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
-from rrfunc.ir.expressions import (
-    ONE,
-    TRUE,
-    ZERO,
-    Conditional,
-    Coordinate,
-    DataFlowTag,
-    Expr,
-    LessThan,
-    Maximum,
-    Minimum,
-    literal,
-)
-from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, walk
-from rrfunc.ir.operations import Access, Assign, ForLoopOp, LDSAccess, LoadGlobal
-from rrfunc.ir.simplify import Substitution, conjunction, conjuncts, simplify
-from rrfunc.ir.traversal import leaves
-from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.lane.loop_body import LDS_LATENCY, LoopBody, can_reorder
-from rrfunc.passes.tile.grid import is_k_loop
+from rrfunc.ir.graph import KernelGraph, Program, Statement, walk
+from rrfunc.ir.operations import Accumulate, Assign, EngineLoad
+from rrfunc.passes.declaration import Property, declare_pass
+from rrfunc.passes.lane.prefetching import Prefetcher
 
-_LONG_TRIP = 1024
-"""Cycles of multiplies, beside which the memory path has time to spare."""
+_with_producer = deferred("rrfunc.passes.lane.producer", "with_producer")
+
+
+def _has_producer(graph: KernelGraph) -> bool:
+    return all("BARRIER" in graph.mapper[tag] for tag in graph.control.tags_of(EngineLoad))
 
 
 @declare_pass(
     needs=("split_accesses",),
     precedes=("add_prefetch", "interleave", "unroll_loops", "narrow_edges", "allocate_lds"),
     reorders_sums=True,
+    leaves=Property("a ring of stages for each load by TMA", _has_producer),
+    left_out={"prefetch": False, "prefetch_scale": False, "stages": 1},
 )
 def add_prefetch(graph: KernelGraph) -> KernelGraph:
-    """Trip i reads the rest of its own fragments, refills the buffer, and reads the first fragments of trip i + 1.
-
-    A last tile that may be ragged is taken first, before the loop, so that the loop loads only whole ones.
-    """
+    loops = {each.tag: Loop(graph, each) for each in walk(graph.program) if each.body and is_main_loop(each)}
+    if not loops or not (graph.schedule.prefetch or (graph.schedule.stages or 1) > 1):
+        return graph
     editor = Editor(graph)
+    for loop in loops.values():
+        _check_staging(loop)
+    by_tma = {tag: loop for tag, loop in loops.items() if any(editor.node(t, LDS).asynchronous for t in loop.staged)}
 
     def pipelined(block: Program) -> Program:
         result: list[Statement] = []
         for each in block:
-            if is_k_loop(each) and can_reorder(each.body):
+            if each.tag in loops and each.tag not in by_tma:
                 clearing: list[Statement] = []
-                while result and isinstance(result[-1].operation, Assign) and _is_clear(editor, result[-1]):
+                while result and _clears(editor, result[-1], loops[each.tag]):
                     clearing.insert(0, result.pop())
-                result += _Pipeliner(editor, each).run(clearing)
+                result += Prefetcher(editor, loops[each.tag]).run(clearing)
             else:
-                result.append(each._replace(body=pipelined(each.body)) if each.body else each)
+                result.append(
+                    each._replace(body=pipelined(each.body), orelse=pipelined(each.orelse)) if each.body else each
+                )
         return tuple(result)
 
-    return editor.finish(pipelined(graph.program)) if any(map(is_k_loop, walk(graph.program))) else graph
+    program = pipelined(graph.program)
+    return editor.finish(_with_producer(editor, program, by_tma) if by_tma else program)
 
 
-def _is_clear(editor: Editor, assign: Statement) -> bool:
-    return not effects(assign).reads and isinstance(editor.nodes[assign.links["DEST"]], ThreadTile)
+def _check_staging(loop: Loop) -> None:
+    """A tile in LDS gets a buffer for each stage, so all that touches it must be able to follow those."""
+    for place, (each, (reads, writes)) in enumerate(zip(loop.block, loop.effects, strict=True)):
+        if place not in loop.fetches and any(tag in loop.staged for tag, _ in reads + writes):
+            inner = [
+                it for it in walk([each]) if any(tag in loop.staged for places in effects(it) for tag, _ in places)
+            ]
+            if not all(isinstance(it.operation, Accumulate) for it in inner):
+                raise ScheduleError(
+                    f"the loop cannot prefetch: {type(inner[0].operation).__name__} {inner[0].tag} moves a staged "
+                    "tile, and depends on what the loop computes; use prefetch=False and stages=1"
+                )
 
 
-def _mixed(first: Sequence[Statement], second: Sequence[Statement]) -> list[Statement]:
-    """Both in their order, spread evenly through each other."""
-    places = [(i / len(part), each) for part in (first, second) for i, each in enumerate(part)]
-    return [each for _, each in sorted(places, key=lambda place: place[0])]
-
-
-class _Pipeliner:
-    def __init__(self, editor: Editor, loop: Statement) -> None:
-        assert isinstance(loop.operation, ForLoopOp)
-        self._editor = editor
-        self._loop = loop
-        self._trips = loop.operation.stop
-        self._counter = editor.coordinate(loop.links["COORDINATE"])
-        self._stages = editor.graph.schedule.stages or 1
-        self._parts = LoopBody(editor.graph, loop.body)
-        loads = [part for each in loop.body for part in parts_of(each) if isinstance(part, LoadGlobal)]
-        terms = dict.fromkeys(term for load in loads for term in conjuncts(load.mask))
-        self._edge_terms = [term for term in terms if self._counter in leaves(term)]
-        self._overrunning = {
-            each.links["USER"]
-            for each in loop.body
-            if isinstance(load := next(iter(parts_of(each)), None), LoadGlobal)
-            and not load.first
-            and any(
-                self._counter not in leaves(t) for t in cutting_terms(load.mask, self._element(each), len(load.slots))
-            )
-        }
-        """A vector may run past the end of a row that is not along K. In all but the last tile, that reads padding."""
-        all_or_none = all(is_workgroup_wide(editor, term) for term in self._edge_terms)
-        self._is_ragged = bool(self._overrunning) or not all_or_none
-        self._duplicates: dict[int, int] = {}
-
-    def run(self, clearing: list[Statement]) -> list[Statement]:
-        """`clearing` zeroes the accumulators, which is best done while the first loads are on their way."""
-        editor, parts, body, counter = self._editor, self._parts, self._loop.body, self._counter
-        for lds in {body[i].links["LDS"] for i in parts.reads}:
-            editor.nodes[lds] = evolve(editor.node(lds, LDS), buffers=self._stages)
-        if not editor.graph.schedule.prefetch:
-            self._is_ragged = False
-            return [*clearing, self._loop._replace(body=tuple(self._for_trip(range(len(body)), counter)))]
-        ahead = max(self._stages - 1, 1)
-        lead = int(not parts.has_time_to_stage)
-        loads = self._for_trip(parts.staged_loads, counter + ahead + lead)
-        early = self._early_reads()
-        carried = parts.in_order_of_use(i for i in parts.register_loads if self._is_prefetched(i))
-
-        before: list[Statement] = []
-        for trip in range(self._stages + 1):
-            before += self._for_trip(parts.copies * (trip < self._stages), literal(trip))
-            before += self._for_trip(parts.staged_loads * (trip < ahead + lead), literal(trip))
-            before += self._for_trip(carried * (trip == 0), ZERO)
-            if trip == 0:
-                first_loads = len(before)
-            before += self._for_trip(parts.stores * (trip < ahead), literal(trip))
-        # The memory path is full after the first tile's loads, so the next ones would only wait their turn.
-        before[first_loads:] = (
-            [*clearing, *before[first_loads:]] if parts.stores else _mixed(before[first_loads:], clearing)
-        )
-        before += self._for_trip(early, ZERO)
-
-        moved = {*parts.copies, *parts.staged_loads, *parts.stores, *early, *carried}
-        own = [i for i in range(len(body)) if i not in moved]
-        fetches = {*parts.reads, *parts.register_loads}
-        trip_body = [
-            *self._for_trip([i for i in own if i in fetches], counter),
-            *map(self._into_duplicate, self._for_trip(carried, counter + 1)),
-            *self._for_trip(parts.copies, counter + self._stages),
-            *loads * (1 - lead),
-            *self._for_trip(parts.stores, counter + ahead),
-            *loads * lead,
-            *map(self._into_duplicate, self._for_trip(early, counter + 1)),
-            *(body[i] for i in own if i not in fetches),
-            *self._hand_over([body[i] for i in carried + early]),
-        ]
-        return [*before, self._loop._replace(body=tuple(trip_body))]
-
-    def _is_prefetched(self, load: int) -> bool:
-        if self._parts.is_scale(load):
-            return bool(self._editor.graph.schedule.prefetch_scale)
-        return sum(map(self._parts.registers, self._parts.register_loads)) <= self._parts.register_budget
-
-    def _early_reads(self) -> list[int]:
-        """The fewest that keep the multiplies fed until all the other reads are done."""
-        parts = self._parts
-        reads = parts.in_order_of_use(parts.reads)
-        remaining, registers = sum(map(parts.read_cycles, reads)), 0
-        for count, i in enumerate(reads):
-            registers += parts.registers(i)
-            in_time = parts.first_use.get(i, 0) * parts.multiply_cycles >= remaining + LDS_LATENCY
-            if (in_time and not parts.is_scale(i)) or registers > 0.55 * parts.register_budget:
-                return reads[:count]
-            remaining -= parts.read_cycles(i)
-        return reads
-
-    def _for_trip(self, places: Iterable[int], trip: Expr) -> list[Statement]:
-        """These statements as they are for another trip."""
-        trip = simplify(trip)
-        buffer, is_ahead = simplify(trip % self._stages), trip not in (ZERO, self._counter)
-        tile, exists = self._tile_ahead(trip) if is_ahead else (self._own_tile(trip), TRUE)
-        renamed, masks = Substitution({self._counter: tile}), dict[Expr, Expr]()
-        bindings = cache(lambda at: tuple((axis, renamed(value)) for axis, value in at))
-
-        def moved(access: Access) -> Access:
-            if isinstance(access, LDSAccess):
-                return access if buffer is access.buffer else evolve(access, buffer=buffer)
-            if (mask := access.mask) not in masks:
-                terms = (term for term in conjuncts(mask) if self._counter not in leaves(term))
-                masks[mask] = conjunction([*terms, exists]) if is_ahead else renamed(mask)
-            return evolve(access, at=bindings(access.at), mask=masks[mask])
-
-        return [
-            whole_vectors(each, self._element(each))
-            if is_ahead and each.links.get("USER") in self._overrunning
-            else each
-            for each in (with_parts(self._loop.body[i], moved) for i in places)
-        ]
-
-    def _element(self, access: Statement) -> Coordinate:
-        return self._editor.coordinate(access.links["ELEMENT"])
-
-    def _own_tile(self, trip: Expr) -> Expr:
-        return Conditional(trip < 1, self._trips - 1, Maximum(trip - 1, ZERO)) if self._is_ragged else trip
-
-    def _tile_ahead(self, trip: Expr) -> tuple[Expr, Expr]:
-        """The whole tile that a later trip takes, and the condition for loading it."""
-        skipped = int(self._is_ragged)
-        if self._parts.cycles < _LONG_TRIP:
-            return trip - skipped, simplify(trip < self._trips)
-        # Loading the last tile again, from the cache, takes fewer instructions than turning the loads off.
-        first_exists = Substitution({self._counter: ZERO})(conjunction(self._edge_terms))
-        tile = Minimum(trip - skipped, Maximum(self._trips - 1 - skipped, ZERO))
-        return tile, simplify(LessThan(ONE, self._trips)) if skipped else first_exists
-
-    def _into_duplicate(self, load: Statement) -> Statement:
-        """The multiplies of this trip may still need the slots that it would write."""
-        tile = load.links["TILE"]
-        if tile not in self._duplicates:
-            self._duplicates[tile] = self._editor.add(self._editor.node(tile, ThreadTile))
-            self._editor.add(Duplicate((self._duplicates[tile],), (tile,)))
-        return load._replace(links=load.links.set("TILE", self._duplicates[tile]))
-
-    def _hand_over(self, loads: Sequence[Statement]) -> Iterable[Statement]:
-        for load in loads:
-            assert isinstance(load.operation, Access)
-            tile, slots = load.links["TILE"], load.operation.slots
-            source = DataFlowTag(self._duplicates[tile], self._editor.node(tile, ThreadTile).dtype, slots[0])
-            yield statement(Assign(source, slots[0], len(slots)), DEST=tile)
+def _clears(editor: Editor, each: Statement, loop: Loop) -> bool:
+    """Whether it gives a carried tile a constant start."""
+    if not isinstance(each.operation, Assign) or effects(each).reads:
+        return False
+    return (
+        isinstance(editor.nodes[tag := each.links["DEST"]], ThreadTile) and tag in loop.exposed and tag in loop.writers
+    )

@@ -9,10 +9,22 @@ from rrfunc.ir.dimensions import LDS
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.graph import KernelGraph, Program
 from rrfunc.ir.operations import DoWhileOp, ForLoopOp, LoadLDSTile
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 
 
-@declare_pass(needs=("lower_linear",), precedes=("add_barriers",), idempotent=True)
+def _is_allocated(graph: KernelGraph) -> bool:
+    used = {tag for links in graph.mapper.values() for tag in links.values()}.intersection(
+        graph.coordinates.tags_of(LDS)
+    )
+    return all(graph.coordinates.node(tag, LDS).offset is not None for tag in used)
+
+
+@declare_pass(
+    needs=("lower_lanes",),
+    precedes=("add_barriers",),
+    idempotent=True,
+    leaves=Property("a place for every buffer in LDS", _is_allocated),
+)
 def allocate_lds(graph: KernelGraph) -> KernelGraph:
     """Buffers that are never in use at once share their space. Each takes the lowest place that is free."""
     lifetimes = _lifetimes(graph.program)

@@ -1,26 +1,37 @@
-"""Spreads the K loop's memory operations among its multiplies."""
+"""Spreads a main loop's memory operations among its multiplies.
+
+read a; read b; refill; multiply; multiply   ->   read a; multiply; read b; multiply; refill
+"""
 
 from collections import deque
 
 from rrfunc.analysis.contiguity import parts_of
+from rrfunc.analysis.dependences import Dependences, in_order_up_to
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import DataFlowTag
 from rrfunc.ir.graph import KernelGraph, Program, Statement
-from rrfunc.ir.operations import Assign, LDSAccess, LoadGlobal, Wait
+from rrfunc.ir.operations import Assign, LDSAccess, LoadGlobal, MatrixMultiply, Wait
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.lane.loop_body import LDS_LATENCY, LoopBody, can_reorder
-from rrfunc.passes.tile.grid import rewrite_k_loops
+from rrfunc.passes.lane.loop_body import LDS_LATENCY, LoopBody
+from rrfunc.passes.lane.main_loops import rewrite_main_loops
 from rrfunc.schedule.costs import MEMORY_LATENCY
+from rrfunc.schedule.left_out import without_interleaving
 
 
-@declare_pass(needs=("add_prefetch",), precedes=("interleave", "unroll_loops", "narrow_edges", "add_barriers"))
+@declare_pass(
+    needs=("add_prefetch",),
+    precedes=("interleave", "unroll_loops", "narrow_edges", "add_barriers"),
+    left_out=without_interleaving,
+)
 def interleave(graph: KernelGraph) -> KernelGraph:
     """Issue reads as early as LDS and the registers allow, and refills evenly, so that the multiplies never wait."""
-    return rewrite_k_loops(
-        Editor(graph),
-        lambda loop: [loop._replace(body=_Timeline(graph, loop.body).run()) if can_reorder(loop.body) else loop],
-    )
+
+    def spread(loop: Statement) -> list[Statement]:
+        has_multiplies = any(isinstance(each.operation, MatrixMultiply) for each in loop.body)
+        return [loop._replace(body=_Timeline(graph, loop.body).run()) if has_multiplies else loop]
+
+    return rewrite_main_loops(Editor(graph), spread)
 
 
 class _Timeline:
@@ -31,8 +42,10 @@ class _Timeline:
 
     def __init__(self, graph: KernelGraph, body: Program) -> None:
         self._schedule = graph.schedule
-        self._parts = parts = LoopBody(graph, body)
-        self._placed: dict[int, None] = {}
+        dependences = Dependences(graph, body)
+        self._after = dependences.after
+        self._parts = parts = LoopBody(graph, dependences, range(len(body)))
+        self._placed: set[int] = set()
         self._out: list[Statement] = []
         fetches = parts.in_order_of_use(parts.reads + parts.register_loads)
         self._late = deque(i for i in fetches if i in parts.first_use)
@@ -142,6 +155,6 @@ class _Timeline:
                 self._freed[self._parts.last_use[i]] += self._parts.registers(i)
 
     def _place(self, i: int) -> None:
-        if i not in self._placed:
-            self._placed[i] = None
-            self._out.append(self._parts.body[i])
+        """After all that it must follow, so that the timing above can never make a loop wrong."""
+        for each in in_order_up_to(i, self._after, self._placed):
+            self._out.append(self._parts.body[each])

@@ -1,14 +1,14 @@
-"""The parts of a K loop's body, and which of them wait for which."""
+"""The parts of a main loop's body, and what each costs in cycles and registers."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
 
+from rrfunc.analysis.dependences import Dependences
+from rrfunc.analysis.loops import on_the_way_to_lds, scale_tiles
 from rrfunc.ir.dimensions import Storage, ThreadTile
-from rrfunc.ir.effects import Place, effects
-from rrfunc.ir.graph import KernelGraph, Program
+from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.operations import (
     Assign,
-    Exchange,
     LoadGlobal,
     LoadLDSTile,
     LoadTileDirect2LDS,
@@ -22,64 +22,38 @@ LDS_LATENCY = 96
 """Cycles to allow between a read of LDS and its use."""
 _ISSUE_CYCLES = 8
 _FOR_DECODING = 96
-_MOVABLE = (Assign, Exchange, LoadGlobal, LoadLDSTile, LoadTileDirect2LDS, MatrixMultiply, StoreLDSTile)
-
-
-def can_reorder(body: Program) -> bool:
-    """Whether the body is still as lowering made it: nothing but transfers and arithmetic, each slot written once."""
-    if not all(isinstance(each.operation, _MOVABLE) for each in body):
-        return False
-    writes = [
-        (tag, slot)
-        for each in body
-        if isinstance(each.operation, Assign | Exchange | LoadGlobal | LoadLDSTile)
-        for tag, slots in effects(each).writes
-        for slot in slots or ()
-    ]
-    totals = {each.links["DEST"] for each in body if isinstance(each.operation, MatrixMultiply)}
-    assigns = [effects(each) for each in body if isinstance(each.operation, Assign)]
-    touched = {tag for each in assigns for tag, _ in each.reads + each.writes}
-    return len(writes) == len(set(writes)) and bool(totals) and totals.isdisjoint(touched)
 
 
 class LoopBody:
-    """Statements are known by their place in `body`."""
+    """Statements are known by their place in `body`. Only those among `movable` count as transfers."""
 
-    def __init__(self, graph: KernelGraph, body: Program) -> None:
-        self._graph = graph
-        self.body = body
-        self.multiplies = self._places(MatrixMultiply)
-        staged = {body[i].links["TILE"] for i in self._places(StoreLDSTile)}
+    def __init__(self, graph: KernelGraph, dependences: Dependences, movable: Container[int]) -> None:
+        self._graph, self._dependences, self._movable = graph, dependences, movable
+        self.body = body = dependences.block
+        self.multiplies = [i for i, each in enumerate(body) if type(each.operation) is MatrixMultiply]
+        between = [i for i in on_the_way_to_lds(dependences) if i in movable]
+        self.stores = sorted(self._places(StoreLDSTile) + between)
+        """With the arithmetic on what they store."""
+        staged = {tag for i in self.stores for tag, _ in dependences.effects[i].reads}
         loads = self._places(LoadGlobal)
         self.staged_loads = [i for i in loads if body[i].links["TILE"] in staged]
         self.register_loads = [i for i in loads if body[i].links["TILE"] not in staged]
-        self.stores, self.copies = self._places(StoreLDSTile), self._places(LoadTileDirect2LDS)
-        self.reads = self._places(LoadLDSTile)
-        instruction = next(each.operation.instruction for each in body if isinstance(each.operation, MatrixMultiply))
-        self.multiply_cycles = instruction.cycles
-        self.cycles = instruction.cycles * len(self.multiplies)
+        self.copies, self.reads = self._places(LoadTileDirect2LDS), self._places(LoadLDSTile)
+        self._scales = scale_tiles(body)
+        instructions = (each.operation.instruction for each in body if isinstance(each.operation, MatrixMultiply))
+        self.multiply_cycles = next((each.cycles for each in instructions), 0)
+        self.cycles = self.multiply_cycles * len(self.multiplies)
         waves = graph.workgroup_size // graph.target.wave_size
         self._read_cycles_per_register = min(waves, 4) * graph.target.wave_size / graph.target.lds_banks
 
     def _places(self, kind: type) -> list[int]:
-        return [i for i, each in enumerate(self.body) if type(each.operation) is kind]
+        return [i for i, each in enumerate(self.body) if type(each.operation) is kind and i in self._movable]
 
     @cached_property
     def inputs(self) -> list[list[int]]:
         """For each statement, the earlier ones whose registers it reads. Accumulation is left out."""
-        writers: dict[int, dict[int, int]] = {}
-        known: dict[Place, list[int]] = {}
-        inputs = []
-        for i, each in enumerate(self.body):
-            reads, writes = effects(each)
-            for place in reads:
-                if place not in known:
-                    slots = writers.get(place[0], {})
-                    known[place] = list(dict.fromkeys([slots[n] for n in place[1] or () if n in slots]))
-            inputs.append([writer for place in reads for writer in known[place]])
-            if not isinstance(each.operation, MatrixMultiply | StoreLDSTile | LoadTileDirect2LDS):
-                writers.setdefault(writes[0][0], {}).update(dict.fromkeys(writes[0][1] or (), i))
-        return inputs
+        multiplies = set(self.multiplies)
+        return [[i for i in own if i not in multiplies] for own in self._dependences.inputs]
 
     @cached_property
     def needs(self) -> list[list[int]]:
@@ -114,7 +88,7 @@ class LoopBody:
         return sorted(places, key=lambda i: (0, i) if self.is_scale(i) else (1, rank.get(i, len(rank))))
 
     def is_scale(self, i: int) -> bool:
-        return self._graph.coordinates.node(self.body[i].links["TILE"], ThreadTile).operand.startswith("scale")
+        return self.body[i].links["TILE"] in self._scales
 
     def registers(self, i: int) -> int:
         """How many a load fills."""
@@ -138,10 +112,13 @@ class LoopBody:
     @cached_property
     def register_budget(self) -> int:
         """What is left for the operands that are read from LDS."""
-        accumulator = self._graph.coordinates.node(self.body[self.multiplies[0]].links["DEST"], ThreadTile)
-        results = accumulator.slots * accumulator.dtype.bits // 32
+        sums = {self.body[i].links["DEST"] for i in self.multiplies}
+        results = sum(
+            it.slots * it.dtype.bits // 32 for it in (self._graph.coordinates.node(t, ThreadTile) for t in sums)
+        )
         waves = self._graph.workgroup_size // self._graph.target.wave_size
         held = sum(self.registers(i) + 1 for i in self.staged_loads + self.register_loads) + len(self.copies)
-        decodes = any(isinstance(each.operation, Assign) and each.operation.expression.operands for each in self.body)
+        computed = (self.body[i] for i in self.first_use if self.body[i].links.get("DEST") not in sums)
+        decodes = any(isinstance(each.operation, Assign) and each.operation.expression.operands for each in computed)
         held += _FOR_DECODING * decodes
         return operand_registers(self._graph.target, waves, results) - held

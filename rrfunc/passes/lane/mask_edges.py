@@ -6,10 +6,10 @@ from rrfunc.ir.graph import KernelGraph, Statement, transform
 from rrfunc.ir.indexing import direction_of, index_of, tensor_axes
 from rrfunc.ir.operations import GlobalAccess
 from rrfunc.ir.simplify import Substitution, conjunction
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 
 
-@declare_pass(needs=("lower_linear",), idempotent=True)
+@declare_pass(needs=("lower_lanes",), idempotent=True, leaves=Property("a mask on every access to a tensor"))
 def mask_edges(graph: KernelGraph) -> KernelGraph:
     """State, in each global access's mask, that its index along every axis is below that axis's size."""
     coordinates = graph.coordinates

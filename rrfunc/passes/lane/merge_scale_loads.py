@@ -15,8 +15,7 @@ from rrfunc.ir.polynomial import partition_by_leaves
 from rrfunc.ir.simplify import conjunction, conjuncts, expand, simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import rewrite_k_loops
-from rrfunc.schedule.scale_tiles import trips_spanned
+from rrfunc.passes.lane.main_loops import rewrite_main_loops
 
 
 @declare_pass(needs=("split_accesses",), precedes=("merge_scale_loads", "narrow_edges"))
@@ -34,13 +33,13 @@ def merge_scale_loads(graph: KernelGraph) -> KernelGraph:
                 copies[each.links["TILE"], each.operation.first].append(i)
         groups = defaultdict(list)
         for (tile, _), places in copies.items():
-            span = trips_spanned(graph.schedule, editor.node(tile, ThreadTile).operand)
+            span = _load(loop.body[places[0]]).iterations
             for start in range(0, len(places) - span + 1, span) if span > 1 else ():
                 groups[tile, start].append(places[start : start + span])
         replaced = {i: new for group in groups.values() for i, new in _merge(editor, loop, group).items()}
         return [loop._replace(body=tuple(new for i, old in enumerate(loop.body) for new in replaced.get(i, [old])))]
 
-    return rewrite_k_loops(editor, merged)
+    return rewrite_main_loops(editor, merged)
 
 
 def _load(each: Statement) -> LoadGlobal:

@@ -14,12 +14,17 @@ from rrfunc.ir.graph import KernelGraph, Program, Statement
 from rrfunc.ir.operations import Break, ConditionalOp, GlobalAccess, LoadTileDirect2LDS
 from rrfunc.ir.polynomial import partition, polynomial_range, to_expr
 from rrfunc.ir.simplify import conjunction, simplify
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 
 _LOADS_IN_FLIGHT = 48
 
 
-@declare_pass(needs=("split_accesses",), precedes=("add_barriers",), idempotent=True)
+@declare_pass(
+    needs=("split_accesses",),
+    precedes=("add_barriers",),
+    idempotent=True,
+    leaves=Property("no mask that cuts a vector"),
+)
 def narrow_edges(graph: KernelGraph) -> KernelGraph:
     """accesses   ->   if no vector of this workgroup is cut: accesses, else: the same, in smaller pieces
 

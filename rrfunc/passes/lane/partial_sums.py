@@ -1,186 +1,143 @@
-"""Adds up the parts of a tile that several workgroups computed, without any of them waiting for another."""
+"""The values that a loop carries, when several workgroups have each run a part of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import gcd
 
-from attrs import evolve
-
+from rrfunc.analysis.loops import Carried, Loop, is_main_loop
+from rrfunc.errors import ScheduleError
 from rrfunc.ir.chains import Chain, hardware, variable
-from rrfunc.ir.dimensions import LDS, VGPR, ForLoop, Lane, ThreadTile, User, Wavefront, Workitem
+from rrfunc.ir.dimensions import FlatTileNumber, ForLoop, Lane, ThreadTile, Wavefront
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.effects import effects
-from rrfunc.ir.expressions import (
-    ONE,
-    ZERO,
-    Conditional,
-    Convert,
-    DataFlowTag,
-    Equal,
-    Expr,
-    LessThan,
-    as_index,
-    ceil_divide,
-    literal,
-)
-from rrfunc.ir.graph import Program, Statement, statement, walk
+from rrfunc.ir.expressions import ONE, ZERO, Conditional, DataFlowTag, Expr, ceil_divide
+from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, walk
 from rrfunc.ir.indexing import FORWARD, REVERSE, Direction
 from rrfunc.ir.operations import (
+    MERGES,
     Assign,
-    AtomicAdd,
-    Barrier,
-    ConditionalOp,
-    Fence,
     ForLoopOp,
     GlobalAccess,
     LoadGlobal,
-    LoadLDSTile,
+    SetCoordinate,
     StoreGlobal,
-    StoreLDSTile,
+    identity_of,
 )
 from rrfunc.ir.ranges import value_range
 from rrfunc.ir.reindex import Reindexer
-from rrfunc.ir.signature import SPAN_LIMIT, Parameter
-from rrfunc.numerics.dtypes import DataType, i64, u32
-from rrfunc.passes.tile.grid import set_coordinates
+from rrfunc.ir.scratch import scratch, user_of
+from rrfunc.ir.signature import Parameter
+from rrfunc.ir.simplify import simplify
+from rrfunc.passes.tile.grid import tile_setter
 from rrfunc.schedule.tiling import WIDE_BITS
 
-_BATCH = 32
-_SLOTS_IN_FLIGHT = 64
+
+class TileProgram:
+    """What a workgroup does for one tile: the statements `before` its one reduction, the `loop`, and those `after`."""
+
+    def __init__(self, graph: KernelGraph, how: str) -> None:
+        setter = tile_setter(graph, FlatTileNumber)
+        assert setter is not None
+        self.setter, self.flat, block = setter, setter.links["COORDINATE"], setter.body
+        while len(block) == 1 and isinstance(block[0].operation, SetCoordinate):
+            block = block[0].body
+        loops = [each for each in block if isinstance(each.operation, ForLoopOp)]
+        loops = list(filter(is_main_loop, walk(block))) or loops[:1]
+        if len(loops) != 1 or loops[0] not in block:
+            raise ScheduleError(
+                f"{how} needs a kernel whose products are in exactly one loop, and this has {len(loops)}"
+            )
+        self.loop, analysis, place = loops[0], Loop(graph, loops[0]), block.index(loops[0])
+        self.before, self.after, self.carried = block[:place], block[place + 1 :], analysis.carried
+        operation = self.loop.operation
+        assert isinstance(operation, ForLoopOp)
+        self.iterations: Expr = operation.stop
+        counts_up = (operation.start, operation.step) == (ZERO, ONE)
+        if not (counts_up and analysis.is_reduction and all(self._starts_empty(graph, each) for each in self.carried)):
+            raise ScheduleError(
+                f"{how} needs a loop that only merges new terms into totals that start empty, so that its parts can "
+                f"be merged, and loop {self.loop.tag} does more; give a tile, and leave {how} out"
+            )
+
+    def _starts_empty(self, graph: KernelGraph, carried: Carried) -> bool:
+        tile = graph.coordinates.nodes[carried.tag]
+        if not isinstance(tile, ThreadTile) or carried.merge is None:
+            return False
+        writers = (each for each in walk(self.before) if any(tag == carried.tag for tag, _ in effects(each).writes))
+        return all(
+            getattr(each.operation, "expression", None) is identity_of(carried.merge, tile.dtype) for each in writers
+        )
+
+    def part(self, editor: Editor, first: Expr, count: Expr) -> Statement:
+        """The loop, for `count` iterations from `first`."""
+        counter = editor.coordinate(self.loop.links["COORDINATE"])
+        return self.loop.with_fields(stop=count)._replace(
+            body=Reindexer(values={counter: first + counter})(self.loop.body)
+        )
+
+    def numbered(self, body: Sequence[Statement]) -> Program:
+        """`body` inside the statements that derive the tile's other numbers from the flat one."""
+
+        def inner(block: Program) -> Program:
+            is_setter = len(block) == 1 and isinstance(block[0].operation, SetCoordinate)
+            return (block[0]._replace(body=inner(block[0].body)),) if is_setter else tuple(body)
+
+        return inner(self.setter.body)
 
 
 class PartialSums:
-    """Each of the `parts` workgroups from `first` on stores its sum, fences and counts itself in.
+    """Scratch with `places` copies of each carried tile, in the order of its registers."""
 
-    The last to arrive adds all the sums in K order, so the result does not depend on which that is.
-    """
+    def __init__(self, editor: Editor, carried: Sequence[Carried], places: Expr) -> None:
+        self._editor, self._carried, self._places = editor, carried, places
+        self.parameters: tuple[Parameter, ...] = editor.graph.parameters
+        self._memories: dict[int, Parameter] = {}
+        for each in carried:
+            tile = editor.node(each.tag, ThreadTile)
+            count = simplify(places * (editor.graph.workgroup_size * tile.slots))
+            self._memories[each.tag] = scratch("partial_sums", tile.dtype, count, self.parameters)
+            self.parameters += (self._memories[each.tag],)
 
-    def __init__(
-        self, editor: Editor, loop: Statement, parts: Expr, first: Expr, place: Callable[[Expr], Expr]
-    ) -> None:
-        graph = editor.graph
-        self._editor, self._parts, self._first, self._place = editor, parts, first, place
-        self._workers = graph.schedule.workgroups or 1
-        self._accumulator = next(each.links["DEST"] for each in reversed(loop.body) if "DEST" in each.links)
-        self._tile = editor.node(self._accumulator, ThreadTile)
-        self._workitem = hardware(editor, Workitem)
-        self._sums = scratch(
-            "partial_sums", self._tile.dtype, 2 * self._workers * graph.workgroup_size * self._tile.slots
+    def _access(self, kind: type[GlobalAccess], tag: int, tile: int, place: Expr, batch: Expr = ZERO) -> Statement:
+        """Of the whole of `tile`, which is one batch of the slots of the carried tile `tag`."""
+        editor, memory = self._editor, self._memories[tag]
+        direction: Direction = FORWARD if kind is StoreGlobal else REVERSE
+        chain, slots, whole = (
+            Chain(editor, direction),
+            editor.node(tile, ThreadTile).slots,
+            editor.node(tag, ThreadTile).slots,
         )
-        self._arrivals = evolve(scratch("arrivals", u32, self._workers), role="zeroed_scratch", left_zeroed=True)
-        self.parameters = self._sums, self._arrivals
+        user, element = editor.add(user_of(memory)), chain.element(slots)
+        places = variable(editor, self._places), variable(editor, whole // slots)
+        turn, within = chain.digits(chain.number(places[1], element), gcd(whole, WIDE_BITS // memory.bits))
+        chain.strided(
+            user, (chain.number(places[0], hardware(editor, Wavefront), turn, hardware(editor, Lane), within), 1)
+        )
+        at = tuple(zip(map(editor.coordinate, places), (place, batch), strict=True))
+        access = kind(tuple(range(slots)), at=at, masked=True, buffered=not memory.large)
+        return statement(access, USER=user, TILE=tile, ELEMENT=element)
 
-    def combined(self, worker: Expr, epilogue: Program) -> list[Statement]:
-        """What follows the K loop: only the workgroup that has the whole sum runs the epilogue."""
-        editor, slots = self._editor, range(self._tile.slots)
-        ticket = editor.add(VGPR(u32))
-        hand_in = [
-            self._access(StoreGlobal, FORWARD, self._accumulator, worker).with_fields(slots=tuple(slots)),
-            statement(Fence()),
-            statement(Barrier()),
-            *self._count_in(ticket),
-            statement(Fence()),
-        ]
-        arrived = variable(editor, self._workers)
-        finish = statement(ConditionalOp(Equal(editor.coordinate(arrived) + 1, self._parts)), *self._summed(epilogue))
-        return [
-            statement(Assign(literal(0, u32)), DEST=ticket),
-            statement(ConditionalOp(self._is_shared), *hand_in),
-            *set_coordinates([(arrived, Convert(DataFlowTag(ticket, u32), i64))], [finish]),
-        ]
+    def stores(self, place: Expr) -> list[Statement]:
+        return [self._access(StoreGlobal, each.tag, each.tag, place) for each in self._carried]
 
-    @property
-    def _is_shared(self) -> Expr:
-        return LessThan(ONE, self._parts)
+    def merged(
+        self, carried: Carried, size: int, batch: Expr, parts: Expr, place: Callable[[Expr], Expr], together: int
+    ) -> tuple[int, list[Statement]]:
+        """A tile of `size` slots, and the statements that merge that batch of each part into it, in order.
 
-    def _count_in(self, ticket: int) -> list[Statement]:
-        """One lane counts for the workgroup, and tells the others through LDS how many came before.
-
-        The last to arrive takes the whole count back, so that the next launch needs no clearing.
+        `together` parts are loaded at once.
         """
-        editor = self._editor
-        step, before, told = (editor.add(ThreadTile(u32, 1)) for _ in range(3))
-        user, lds, counter = (
-            editor.add(scratch_user(self._arrivals)),
-            editor.add(LDS(u32, 16)),
-            variable(editor, self._workers),
-        )
-        forward, reverse = Chain(editor, FORWARD), Chain(editor, REVERSE)
-        element = forward.element(1)
-        forward.strided(user, (counter, 1), (element, 1))
-        forward.strided(lds, (element, 32))
-        reverse.strided(lds, (element, 32))
-        leads = editor.coordinate(self._workitem) < 1
-        add = AtomicAdd((0,), at=((editor.coordinate(counter), self._first),), mask=leads, masked=True, buffered=False)
-        links, arrived = {"USER": user, "TILE": step, "ELEMENT": element}, variable(editor, self._workers)
-        take_back = statement(
-            ConditionalOp(Equal(editor.coordinate(arrived) + 1, self._parts)),
-            statement(Assign(Convert(ZERO - self._parts, u32)), DEST=step),
-            statement(add, DEST=before, **links),
-        )
-        return [
-            statement(Assign(literal(1, u32)), DEST=step),
-            statement(add, DEST=before, **links),
-            statement(StoreLDSTile((0,), mask=leads), LDS=lds, TILE=before, ELEMENT=element),
-            statement(LoadLDSTile((0,)), LDS=lds, TILE=told, ELEMENT=element),
-            statement(Assign(DataFlowTag(told, u32)), DEST=ticket),
-            *set_coordinates([(arrived, Convert(DataFlowTag(ticket, u32), i64))], [take_back]),
-        ]
-
-    def _access(self, kind: type[GlobalAccess], direction: Direction, tile: int, worker: Expr) -> Statement:
-        editor, chain = self._editor, Chain(self._editor, direction)
-        user, element = editor.add(scratch_user(self._sums)), chain.element(self._tile.slots)
-        place = variable(editor, 2 * self._workers)
-        turn, within = chain.digits(element, gcd(self._tile.slots, WIDE_BITS // self._tile.dtype.bits))
-        chain.strided(user, (chain.number(place, hardware(editor, Wavefront), turn, hardware(editor, Lane), within), 1))
-        at = ((editor.coordinate(place), self._place(worker)),)
-        return statement(
-            kind((), at=at, masked=True, buffered=not self._sums.large), USER=user, TILE=tile, ELEMENT=element
-        )
-
-    def _summed(self, epilogue: Program) -> list[Statement]:
-        """The epilogue, with each batch of sums made just before its first use, to spare registers."""
-        editor, size = self._editor, gcd(self._tile.slots, _BATCH)
-        total = editor.add(self._tile)
-        together = min(_SLOTS_IN_FLIGHT // size, 8)
-        counter = editor.add(ForLoop(literal(self._workers)))
-        numbers = [editor.coordinate(counter) * together + i for i in range(together)]
-        loads = [
-            self._access(LoadGlobal, REVERSE, editor.add(self._tile), self._first + number).with_fields(
-                mask=number < self._parts
+        editor, dtype, merge = self._editor, self._editor.node(carried.tag, ThreadTile).dtype, carried.merge
+        assert merge is not None
+        together, nothing = max(min(together, value_range(parts)[1]), 1), identity_of(merge, dtype)
+        rounds = simplify(ceil_divide(parts, together))
+        total, counter = editor.add(ThreadTile(dtype, size)), editor.add(ForLoop(rounds))
+        loads, merges = [], []
+        for number in (editor.coordinate(counter) * together + i for i in range(together)):
+            tile, exists = editor.add(ThreadTile(dtype, size)), simplify(number < parts)
+            loads.append(self._access(LoadGlobal, carried.tag, tile, place(number), batch).with_fields(mask=exists))
+            term = (
+                DataFlowTag(tile, dtype) if merge == "add" else Conditional(exists, DataFlowTag(tile, dtype), nothing)
             )
-            for number in numbers
-        ]
-        trips = Conditional(self._is_shared, ceil_divide(self._parts, together), ZERO)
-
-        def batch(first: int) -> list[Statement]:
-            def at(tile: int) -> Expr:
-                return DataFlowTag(tile, self._tile.dtype, first)
-
-            start = Conditional(self._is_shared, literal(0, self._tile.dtype), at(self._accumulator))
-            body = [load.with_fields(slots=tuple(range(first, first + size)), first=first) for load in loads]
-            body += [statement(Assign(at(total) + at(load.links["TILE"]), first, size), DEST=total) for load in loads]
-            return [
-                statement(Assign(start, first, size), DEST=total),
-                statement(ForLoopOp(trips), *body, COORDINATE=counter),
-            ]
-
-        result, made, renamed = [], set[int](), Reindexer({self._accumulator: total})
-        for each in epilogue:
-            reads = [slots for inner in walk([each]) for tag, slots in effects(inner).reads if tag == self._accumulator]
-            for first in sorted({slot - slot % size for slots in reads for slot in slots or ()} - made):
-                made.add(first)
-                result += batch(first)
-            result += renamed([each])
-        return result
-
-
-def scratch(name: str, dtype: DataType, count: Expr | int) -> Parameter:
-    size = (as_index(count),)
-    large = value_range(size[0])[1] * dtype.bits // 8 > SPAN_LIMIT
-    return Parameter(
-        name, name, "scratch", dtype, dtype.bits, sizes=size, strides=(ONE,), shape=size, align=16, large=large
-    )
-
-
-def scratch_user(parameter: Parameter) -> User:
-    return User(parameter.name, parameter.dtype, parameter.bits, parameter.align, parameter.large)
+            merges.append(statement(Assign(MERGES[merge](DataFlowTag(total, dtype), term), 0, size), DEST=total))
+        start = statement(Assign(nothing, 0, size), DEST=total)
+        return total, [start, statement(ForLoopOp(rounds), *loads, *merges, COORDINATE=counter)]

@@ -8,7 +8,7 @@ from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
 
 
-@declare_pass(needs=("lower_linear",), precedes=("remap_xcc", "divide_by_multiplying"))
+@declare_pass(needs=("lower_linear",), precedes=("remap_xcc", "divide_by_multiplying"), left_out={"xcc_remap": 1})
 def remap_xcc(graph: KernelGraph) -> KernelGraph:
     """Chiplets take workgroups in turn; renumber them so that each has a run. 11 on 4: 0 3 6 9 1 4 7 10 2 5 8."""
     chiplets = graph.schedule.xcc_remap or 1

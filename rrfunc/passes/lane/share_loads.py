@@ -2,20 +2,24 @@
 
 from attrs import evolve
 
+from rrfunc.ir.dimensions import ColumnTileNumber, RowTileNumber
 from rrfunc.ir.graph import KernelGraph, Statement, transform
-from rrfunc.ir.hopper import BulkLoad
 from rrfunc.ir.indexing import coordinate_at
 from rrfunc.ir.simplify import simplify
 from rrfunc.ir.traversal import leaves
+from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.tile.grid import tile_setter
 
 
+@declare_pass(needs=("add_prefetch",), precedes=("share_loads",), left_out={"cluster": (1, 1)})
 def share_loads(graph: KernelGraph) -> KernelGraph:
     """Of each box that does not depend on which of the two a workgroup is, each loads half the lines, for both."""
     cluster = graph.schedule.cluster or (1, 1)
     if cluster == (1, 1):
         return graph
-    setter = tile_setter(graph, cluster.index(2))
+    from rrfunc.ir.hopper import BulkLoad  # Here, so that other targets never wait for it.
+
+    setter = tile_setter(graph, (RowTileNumber, ColumnTileNumber)[cluster.index(2)])
     assert setter is not None
     number = coordinate_at(graph.coordinates, setter.links["COORDINATE"])
 

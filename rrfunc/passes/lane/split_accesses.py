@@ -3,6 +3,7 @@
 from math import gcd
 
 from rrfunc.analysis.contiguity import cutting_terms, pieces, stride_within
+from rrfunc.analysis.loops import is_main_loop
 from rrfunc.ir.dimensions import LDS, Storage, SubDimension, User
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import Coordinate, DataFlowTag
@@ -13,19 +14,20 @@ from rrfunc.ir.polynomial import common_factor
 from rrfunc.ir.ranges import value_range
 from rrfunc.ir.simplify import simplify
 from rrfunc.ir.traversal import leaves
-from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import is_k_loop
+from rrfunc.passes.declaration import Property, declare_pass
 from rrfunc.schedule.tiling import wide_elements
 
 
-@declare_pass(needs=("mask_edges",), precedes=("split_accesses",))
+@declare_pass(
+    needs=("mask_edges",), precedes=("split_accesses",), leaves=Property("only accesses that one instruction can make")
+)
 def split_accesses(graph: KernelGraph) -> KernelGraph:
     """A piece's elements are neighbours in memory and aligned well enough, as the simplifier can prove.
 
     A load that gives neighbouring elements one value loads it once.
     """
     editor = Editor(graph)
-    counters = {each.links["COORDINATE"] for each in walk(graph.program) if is_k_loop(each)}
+    counters = {each.links["COORDINATE"] for each in walk(graph.program) if each.body and is_main_loop(each)}
     widths: dict[object, tuple[int, bool]] = {}
 
     def split(each: Statement) -> list[Statement]:
@@ -37,7 +39,7 @@ def split_accesses(graph: KernelGraph) -> KernelGraph:
             widths[key] = _width(editor, each, access, counters)
         width, repeats = widths[key]
         if not repeats:
-            return pieces(each, width)
+            return pieces(each, width) if width < len(access.slots) else [each]
         tile, dtype = each.links["TILE"], editor.node(each.links["TILE"], Storage).dtype
         return [
             new
@@ -65,6 +67,8 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
     # Only rows that follow one another in memory have padding between them.
     is_ascending = isinstance(access, GlobalAccess) and (access.buffered or not user.large)
     has_padding = is_ascending and all(axis in leaves(simplify(index)) for axis, _ in access.at)
+    moving = (leaf for axis, value in access.at if axis.high for leaf in leaves(value))
+    is_in_main_loop = any(isinstance(leaf, Coordinate) and leaf.tag in counters for leaf in moving)
     width = gcd(len(access.slots), access.first, 16 if is_global and bits == 6 else wide_elements(bits))
     while width > 1:
         stride, start = stride_within(index, element, width)
@@ -73,8 +77,8 @@ def _width(editor: Editor, each: Statement, access: Access, counters: set[int]) 
             return width, True
         if not base and stride == 1:
             return width, False
-        # In the K loop a vector may run over the end of a row. That is safe if the next row starts a vector later.
-        overruns = any(axis.high for axis, _ in access.at) and any(
+        # In a main loop a vector may run over the end of a row. That is safe if the next row starts a vector later.
+        overruns = is_in_main_loop and any(
             counters.isdisjoint(leaf.tag for leaf in leaves(term) if isinstance(leaf, Coordinate)) for term in cutting
         )
         size = width * bits

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from rrfunc.analysis.contiguity import stride_within
 from rrfunc.ir.chains import chain_edges, hardware, replace_edge
-from rrfunc.ir.dimensions import LDS, Axis, Lane, ThreadTile
+from rrfunc.ir.dimensions import LDS, Axis, Lane
 from rrfunc.ir.edges import Swizzle
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import ZERO, Argument, Coordinate, Expr
@@ -20,13 +20,14 @@ from rrfunc.ir.ranges import value_range
 from rrfunc.ir.simplify import Substitution, simplify
 from rrfunc.ir.traversal import leaves
 from rrfunc.passes.declaration import declare_pass
+from rrfunc.schedule.left_out import without_bank_swizzle
 from rrfunc.schedule.tiling import wide_elements
 
 Read = tuple[int, int, int]
 """A lane's line, its chunk in that line, and its byte in LDS."""
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("mask_edges", "swizzle_lds"))
+@declare_pass(needs=("lower_lanes",), precedes=("mask_edges", "swizzle_lds"), left_out=without_bank_swizzle)
 def swizzle_lds(graph: KernelGraph) -> KernelGraph:
     """Give the same masks to the `Swizzle` edge of a tile's reads and to that of its copy."""
     if not graph.schedule.bank_swizzle:
@@ -36,15 +37,16 @@ def swizzle_lds(graph: KernelGraph) -> KernelGraph:
     reads = {each.links["LDS"]: each for each in reversed(statements) if type(each.operation) is LoadLDSTile}
     loads = {each.links["TILE"]: each for each in statements if type(each.operation) is LoadGlobal}
     for store in statements:
-        if type(store.operation) is StoreLDSTile and editor.node(store.links["TILE"], ThreadTile).operand:
-            lds, user = store.links["LDS"], loads[store.links["TILE"]].links["USER"]
+        if isinstance(store.operation, StoreLDSTile) and (read := reads.pop(lds := store.links["LDS"], None)):
+            # A direct load's swizzle is among the edges of what it fetches.
+            copy = (loads[store.links["TILE"]].links["USER"], REVERSE) if store.operation.direct else (lds, FORWARD)
             edges = [
                 edge
-                for tag, direction in ((lds, REVERSE), (lds, FORWARD), (user, REVERSE))
+                for tag, direction in ((lds, REVERSE), copy)
                 for edge in chain_edges(coordinates, tag, direction)
-                if isinstance(edge, Swizzle)
+                if isinstance(edge, Swizzle) and not edge.masks
             ]
-            masks = _masks(editor, reads[lds], edges[0])
+            masks = _masks(editor, read, edges[0]) if edges else ()
             for edge in edges:
                 replace_edge(editor, edge, evolve(edge, masks=masks))
     return editor.finish()

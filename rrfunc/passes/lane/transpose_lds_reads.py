@@ -1,25 +1,30 @@
 """Uses the LDS reads that transpose, for tiles whose neighbours in memory do not run along K."""
 
 from rrfunc.analysis.contiguity import pieces, stride_within
+from rrfunc.analysis.loops import scale_tiles
 from rrfunc.ir.chains import Chain, chain_edges, hardware, reroute
-from rrfunc.ir.dimensions import LDS, Lane, ThreadTile
+from rrfunc.ir.dimensions import LDS, Lane
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.graph import KernelGraph, Statement
 from rrfunc.ir.indexing import REVERSE, index_of
 from rrfunc.ir.operations import LoadLDSTile
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import rewrite_k_loops
+from rrfunc.passes.lane.main_loops import rewrite_main_loops
 
 _GROUP = 16
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("swizzle_lds", "split_accesses"), idempotent=True)
+@declare_pass(needs=("lower_lanes",), precedes=("swizzle_lds", "split_accesses"), idempotent=True)
 def transpose_lds_reads(graph: KernelGraph) -> KernelGraph:
     """Where neighbouring lanes read neighbouring elements, let each lane read a run that its group then shares."""
     editor = Editor(graph)
-    return rewrite_k_loops(
-        editor, lambda loop: [loop._replace(body=tuple(new for old in loop.body for new in _transposed(editor, old)))]
-    )
+
+    def transposed(loop: Statement) -> list[Statement]:
+        scales = scale_tiles(loop.body)  # They are too few to be worth it.
+        parts = ([old] if old.links.get("TILE") in scales else _transposed(editor, old) for old in loop.body)
+        return [loop._replace(body=tuple(new for part in parts for new in part))]
+
+    return rewrite_main_loops(editor, transposed) if graph.target.transposing_reads else graph
 
 
 def _transposed(editor: Editor, read: Statement) -> list[Statement]:
@@ -29,8 +34,7 @@ def _transposed(editor: Editor, read: Statement) -> list[Statement]:
     lds, element, lane = read.links["LDS"], read.links["ELEMENT"], hardware(editor, Lane)
     bits = editor.node(lds, LDS).dtype.bits
     run = min(_GROUP, 96 // bits if bits == 6 else 64 // bits)
-    is_data = editor.node(read.links["TILE"], ThreadTile).operand in ("a", "b")
-    if not is_data or bits not in graph.target.transposing_reads or len(operation.slots) % run:
+    if bits not in graph.target.transposing_reads or len(operation.slots) % run:
         return [read]
     if stride_within(index_of(graph.coordinates, lds, REVERSE), editor.coordinate(lane), run)[0] != bits:
         return [read]

@@ -11,10 +11,10 @@ from rrfunc.ir.operations import Break, ForLoopOp, LDSAccess, MatrixMultiply
 from rrfunc.ir.reindex import Reindexer
 from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import rewrite_k_loops
+from rrfunc.passes.lane.main_loops import rewrite_main_loops
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("unroll_loops", "add_barriers"))
+@declare_pass(needs=("lower_lanes",), precedes=("unroll_loops", "add_barriers"), left_out={"unroll": 1})
 def unroll_loops(graph: KernelGraph) -> KernelGraph:
     """for i < n: body(i)   ->   for j < ceil(n / 2): body(2j); if n <= 2j + 1: break; body(2j + 1)"""
     copies = graph.schedule.unroll or 1
@@ -42,7 +42,7 @@ def unroll_loops(graph: KernelGraph) -> KernelGraph:
         editor.remove([old])
         return [statement(evolve(operation, stop=stop), *body, COORDINATE=counter)]
 
-    return rewrite_k_loops(editor, unrolled)
+    return rewrite_main_loops(editor, unrolled)
 
 
 def _in_known_buffer(access: object) -> object:

@@ -5,23 +5,26 @@ from math import prod
 
 from attrs import evolve
 
-from rrfunc.analysis.products import Product, products
+from rrfunc.analysis.products import products
+from rrfunc.analysis.reductions import Reduction, reduction_of
 from rrfunc.analysis.tensors import LOADS, STORES, views
 from rrfunc.dispatch import Visitor, deferred
 from rrfunc.errors import ScheduleError
+from rrfunc.ir.expressions import Literal
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.ir.schedule import Schedule
+from rrfunc.ir.schedule import LONGEST_SIDE, Schedule
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.schedule.budget import wave_registers
-from rrfunc.schedule.choices import Chooser
+from rrfunc.schedule.choices import wave_schedules
 from rrfunc.schedule.code_size import EASY_LENGTH, ElementWork, check_length
 from rrfunc.schedule.tiling import WIDE_BITS
 from rrfunc.targets import Nvidia, Target
 
-_ELEMENTWISE_LANES = 256
+_ELEMENTWISE_LANES, _LANES_ACROSS, _REDUCED_SLOTS, _TYPICAL_SIZE = 256, 16, 16, 4096
 
 product_schedules = Visitor[Iterator[Schedule]]("product_schedules")
 """(target, graph, its products)"""
+product_schedules.register(Target)(wave_schedules)
 product_schedules.register(Nvidia)(deferred("rrfunc.schedule.hopper.choices", "schedules"))
 
 
@@ -35,21 +38,9 @@ def candidates(graph: KernelGraph) -> Iterator[Schedule]:
     found, mapping = products(graph), graph.schedule.workgroup_mapping
     if found and mapping and mapping[0] > 1:
         raise ScheduleError(f"workgroup_mapping is (axis, width), and the axis is 0 for M or 1 for N, not {mapping[0]}")
+    if (graph.schedule.split_k or 1) > 1 and (graph.schedule.stream_k or graph.schedule.workgroups):
+        raise ScheduleError("split_k takes neither stream_k nor workgroups")
     yield from product_schedules(graph.target, graph, found) if found else [_elementwise(graph)]
-
-
-@product_schedules.register(Target)
-def wave_schedules(target: Target, graph: KernelGraph, found: list[Product]) -> Iterator[Schedule]:
-    given = graph.schedule
-    if given.cluster not in (None, (1, 1)) or given.split_k not in (None, 1):
-        raise ScheduleError(f"cluster and split_k need the tensor cores of sm_90a; on {target}, use stream_k")
-    chooser = Chooser(graph, found, given)
-    choices = chooser.choices()
-    if not choices:
-        free = Chooser(graph, found, Schedule(problem=given.problem, batch=given.batch))
-        advice = [f"; Schedule(tile={c.tile}, waves={c.waves}, stages={c.stages}) fits" for c in free.choices()[:1]]
-        raise type(chooser.refusal or ScheduleError())(f"{chooser.refusal}{''.join(advice)}")
-    yield from map(chooser.schedule, choices)
 
 
 def _elementwise(graph: KernelGraph) -> Schedule:
@@ -65,5 +56,30 @@ def _elementwise(graph: KernelGraph) -> Schedule:
     check_length(work.length * ((given.vector or 1) - 1), f"vector={given.vector}", "use a shorter one")
     # Long work is bound by its arithmetic, and gains little from wide accesses.
     most = min(16, EASY_LENGTH // max(work.length, 1), work.elements_at_once(wave_registers(target, prod(waves))))
-    vector = 1 << (min(max(widths, default=1), most) or 1).bit_length() - 1
-    return Schedule(waves=waves, vector=given.vector or vector, store=given.store, problem=given.problem)
+    vector, reduction = _floor_power(min(max(widths, default=1), most)), reduction_of(graph)
+    schedule = Schedule(waves=waves, vector=given.vector or vector, store=given.store, problem=given.problem)
+    return _reducing(graph, schedule, reduction, most) if reduction else schedule
+
+
+def _reducing(graph: KernelGraph, schedule: Schedule, reduction: Reduction, most: int) -> Schedule:
+    """Its tile counts vectors of results, the results in each, and the depth. A lane takes up to `most` elements."""
+    assert schedule.waves and schedule.vector
+    given, lanes = graph.schedule, prod(schedule.waves) * graph.target.wave_size
+    if lanes & lanes - 1:
+        raise ScheduleError(f"a reduction needs a power of two of waves, not {schedule.waves}")
+    size, (results, _, depth) = reduction.operation.size, given.problem or (_TYPICAL_SIZE,) * 3
+    depth = size.value if isinstance(size, Literal) else depth
+    vector = given.vector or (1 if reduction.is_contiguous else schedule.vector)
+    slots = max(_floor_power(min(most, _REDUCED_SLOTS) // vector), 1)
+    if reduction.is_contiguous:
+        sharing = min(_floor_power(2 * -(-depth // slots) - 1), lanes)
+    else:  # A wave still reads whole cache lines, and few results leave lanes over for the depth.
+        sharing = min(lanes // min(_floor_power(2 * -(-results // vector) - 1), _LANES_ACROSS), _floor_power(depth))
+    slots = min(slots, _floor_power(2 * -(-depth // sharing) - 1), LONGEST_SIDE // sharing)
+    workgroups = given.stream_k and (given.workgroups or graph.target.compute_units)
+    sharing_fields = {"stream_k": given.stream_k, "workgroups": workgroups or None, "split_k": given.split_k}
+    return evolve(schedule, vector=vector, tile=(lanes // sharing, vector, sharing * slots), **sharing_fields)  # type: ignore[arg-type]
+
+
+def _floor_power(count: int) -> int:
+    return 1 << max(count, 1).bit_length() - 1

@@ -4,7 +4,6 @@ from attrs import evolve
 
 from rrfunc.analysis.products import ROLES, Operand, Product, instruction_for, needs_decoding, products
 from rrfunc.ir.dimensions import MacroTile, Storage
-from rrfunc.ir.edges import DataFlow
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import Convert, DataFlowTag, Expr
 from rrfunc.ir.graph import KernelGraph, Statement, statement, transform
@@ -36,14 +35,9 @@ def _decoded(editor: Editor, product: Product) -> list[Statement]:
             role, scale_role = ROLES[operand.side]
             scale = links.get(scale_role)
             tile = editor.add(MacroTile(dtype, len(operand.data.axes)))
-            editor.add(DataFlow((operand.value,) if scale is None else (operand.value, scale), (tile,)))
             steps.append(statement(Assign(_value(editor, operand, scale, dtype)), DEST=tile))
             links = links.set(role, tile).discard(scale_role)
             blocks[operand.side] = 1
-    if steps:
-        result = links["DEST"]
-        for tag in [t for t, edge in editor.edges.items() if type(edge) is DataFlow and result in edge.destinations]:
-            editor.edges[tag] = DataFlow(tuple(t for role, t in sorted(links.items()) if role != "DEST"), (result,))
     return [*steps, product.statement._replace(operation=TensorContraction((blocks[0], blocks[1])), links=links)]
 
 

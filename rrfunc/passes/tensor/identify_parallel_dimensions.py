@@ -2,25 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
+from itertools import pairwise
 
 from attrs import evolve
 
+from rrfunc.analysis.sets import merge_sets
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import SubDimension
 from rrfunc.ir.edges import ConstructMacroTile, Flatten, Join
 from rrfunc.ir.effects import effects
 from rrfunc.ir.expressions import ONE, Argument, Equal, Expr, Literal, ceil_divide
 from rrfunc.ir.graph import KernelGraph, Statement, walk
-from rrfunc.ir.operations import Assign, LoadLinear, LoadTiled, Role, StoreLinear, StoreTiled, TensorContraction
+from rrfunc.ir.operations import Assign, LoadLinear, LoadTiled, Reduce, Role, StoreLinear, StoreTiled, TensorContraction
 from rrfunc.ir.reindex import rewrite_expressions
 from rrfunc.ir.signature import Assumption
 from rrfunc.ir.simplify import simplify
 from rrfunc.ir.traversal import rewrite
 from rrfunc.passes.declaration import declare_pass
 
-Member = TypeVar("Member", bound=Hashable)
 Axes = tuple[int, ...]
 
 _SIDES: tuple[tuple[Role, Role, int], ...] = (("LHS", "LHS_SCALE", -1), ("RHS", "RHS_SCALE", -2))
@@ -54,26 +54,6 @@ def identify_parallel_dimensions(graph: KernelGraph) -> KernelGraph:
 def parallel_dimension_sets(graph: KernelGraph) -> list[set[int]]:
     """Pairs of `SubDimension`s that have one size, before merging."""
     return list(_Flow(graph).pairs())
-
-
-def merge_sets(sets: Iterable[Iterable[Member]]) -> list[set[Member]]:
-    """Unite those that share a member. Each union takes the place of its earliest part, and empty sets stay."""
-    parts = [set(each) for each in sets]
-    holders = defaultdict(list)
-    for position, part in enumerate(parts):
-        for member in part:
-            holders[member].append(position)
-    merged, taken = [], set[int]()
-    for first in range(len(parts)):
-        if first not in taken:
-            merged.append(set[Member]())
-            pending = [first]
-            while pending:
-                if (position := pending.pop()) not in taken:
-                    taken.add(position)
-                    merged[-1] |= parts[position]
-                    pending += [other for member in parts[position] for other in holders.pop(member, ())]
-    return merged
 
 
 def _survivor(sizes: list[Expr]) -> Expr:
@@ -120,6 +100,7 @@ class _Flow:
         self._writers: dict[int, list[Statement]] = defaultdict(list)
         self._stores: list[Statement] = []
         self._products: list[tuple[Statement, TensorContraction]] = []
+        self._reductions: list[tuple[Statement, Reduce]] = []
         for each in walk(graph.program):
             if isinstance(each.operation, StoreLinear | StoreTiled):
                 self._stores.append(each)
@@ -127,6 +108,8 @@ class _Flow:
                 self._writers[each.links["TILE" if "TILE" in each.links else "DEST"]].append(each)
             if isinstance(each.operation, TensorContraction):
                 self._products.append((each, each.operation))
+            elif isinstance(each.operation, Reduce):
+                self._reductions.append((each, each.operation))
 
     def size(self, tag: int) -> Expr:
         return self._coordinates.node(tag, SubDimension).size
@@ -167,6 +150,12 @@ class _Flow:
                 yield from self._aligned(scale, operand, k_axis)
             if all(scales) and len(set(contraction.blocks)) == 1:
                 yield {scales[0][-1], scales[1][-2]}
+        for each, reduction in self._reductions:
+            loads = self._loads(each.links["TILE"])
+            for axes in loads:
+                yield from self._aligned(axes[1 - reduction.rank :], output)
+            merged = [axes[0] for axes in loads if len(axes) == reduction.rank and self.size(axes[0]) is not ONE]
+            yield from map(set, pairwise(merged))
         for axes in (*self._loads(*[each.links["TILE"] for each in self._stores]), *outputs[1:]):
             yield from self._aligned(axes, output)
 

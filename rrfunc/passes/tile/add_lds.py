@@ -1,120 +1,124 @@
-"""Stages operands through LDS."""
+"""Stages tiles through LDS: the workgroup copies each together, and each lane reads its fragments from the copy.
 
+    through registers:   r = load(tensor)   ->   part = load(tensor); lds = change_layout(part); r = change_layout(lds)
+    direct, or by TMA:   r = load(tensor)   ->   lds = load(tensor); r = change_layout(lds)
+
+An instruction that takes its operands from LDS is given `lds`, and the read is dropped.
+"""
+
+from collections import Counter
 from math import gcd
 
-from rrfunc.ir.chains import Chain, chain_nodes, hardware, reroute
-from rrfunc.ir.dimensions import LDS, Adhoc, Lane, MacroTileIndex, SubDimension, ThreadTile, Wavefront
-from rrfunc.ir.edges import DataFlow, Edge
+from attrs import evolve
+
+from rrfunc.analysis.dependences import Dependences
+from rrfunc.analysis.products import ROLES
+from rrfunc.ir.chains import prune
+from rrfunc.ir.dimensions import LDS, ThreadTile
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.expressions import ONE
-from rrfunc.ir.graph import KernelGraph, Statement, statement
-from rrfunc.ir.indexing import FORWARD, REVERSE
-from rrfunc.ir.operations import LoadGlobal, LoadLDSTile, StoreLDSTile
-from rrfunc.ir.ranges import value_range
-from rrfunc.ir.simplify import simplify
+from rrfunc.ir.effects import effects
+from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, transform, walk
+from rrfunc.ir.layouts import TileLayout, cut, digit
+from rrfunc.ir.tiles import ChangeLayout, LoadTile, MultiplyTiles
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import rewrite_k_loops
-from rrfunc.schedule.staging import Staging, plan_staging
+from rrfunc.passes.tile.elementwise import add_tile
+from rrfunc.schedule.hopper.tma import tma_bytes
+from rrfunc.schedule.left_out import without_staging
+from rrfunc.schedule.staging import Staging, plan_staging, swizzled_lines
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("mask_edges", "swizzle_lds", "transpose_lds_reads"), idempotent=True)
+@declare_pass(needs=("lower_tiles",), precedes=("lower_lanes",), idempotent=True, left_out=without_staging)
 def add_lds(graph: KernelGraph) -> KernelGraph:
-    """Let the workgroup copy each operand's tile together, and each lane read its fragments from the copy.
+    if not any(map(_is_to_be_staged, walk(graph.program))):
+        return graph
+    stager = _Stager(Editor(graph))
+    return prune(stager.editor.finish(stager.without_reads(stager.block(graph.program))))
 
-    fragments = load(tensor)   ->   part = load(tensor); store(lds, part); fragments = load(lds)
-    """
-    editor = Editor(graph)
 
-    def staged(loop: Statement) -> list[Statement]:
+def _is_to_be_staged(each: Statement) -> bool:
+    return isinstance(each.operation, LoadTile) and each.operation.path.staging != "none"
+
+
+class _Stager:
+    def __init__(self, editor: Editor) -> None:
+        self.editor = editor
+        self._copies: dict[int, int] = {}
+        self._widths = {
+            each.links[role]: each.operation.instruction.shape[side]
+            for each in walk(editor.graph.program)
+            for side, (role, _) in enumerate(ROLES)
+            if isinstance(each.operation, MultiplyTiles) and each.operation.instruction.reads_lds
+        }
+        """Of each tile that an instruction would take from LDS: the rows that one takes."""
+
+    def block(self, block: Program) -> Program:
+        """The copies that depend on nothing in the block go first, so that their loads are in flight together."""
+        waits = Dependences(self.editor.graph, block).after if any(map(_is_to_be_staged, block)) else []
         loads, stores, rest = [], [], []
-        for each in loop.body:
-            name = editor.node(each.links["TILE"], ThreadTile).operand if type(each.operation) is LoadGlobal else ""
-            is_staged = name and "ToLDS" in getattr(graph.schedule, f"load_{name}")
-            if is_staged and not any(type(other.operation) is StoreLDSTile for other in loop.body):
-                load, store, each = _stage(editor, each, name)
+        for place, each in enumerate(block):
+            if each.body or each.orelse:
+                rest.append(each._replace(body=self.block(each.body), orelse=self.block(each.orelse)))
+            elif not _is_to_be_staged(each):
+                rest.append(each)
+            elif waits[place]:
+                rest += self._stage(each)
+            else:
+                load, *store, read = self._stage(each)
                 loads.append(load)
-                stores.append(store)
-            rest.append(each)
-        return [loop._replace(body=(*loads, *stores, *rest))]
+                stores += store
+                rest.append(read)
+        return (*loads, *stores, *rest)
 
-    return rewrite_k_loops(editor, staged)
+    def _stage(self, each: Statement) -> list[Statement]:
+        editor, load, tile = self.editor, each.operation, each.links["TILE"]
+        assert isinstance(load, LoadTile)
+        dtype, path, (height, width) = editor.node(tile, ThreadTile).dtype, load.path, load.box
+        copy = evolve(load, view=None, path=evolve(path, staging="none"))
+        if path.staging == "tma":
+            unit = 0 if path.along else self._widths.get(tile, 0) * dtype.bits // 8
+            layout = swizzled_lines((height, width), path.along, dtype.bits, unit)
+            dest = lds = editor.add(
+                LDS(dtype, tma_bytes(layout.lines, layout.line_bytes), asynchronous=True, layout=layout)
+            )
+        else:
+            plan = plan_staging(editor.graph.target, path, (height, width), dtype.bits, editor.graph.workgroup_size)
+            dest = lds = editor.add(LDS(dtype, plan.size, layout=plan.layout))
+            if path.staging == "direct":
+                copy = evolve(copy, dealt=self._dealt(plan, path.along))
+            else:
+                dest = add_tile(editor, tile, self._dealt(plan, path.along))
+        if load.view is None:
+            self._copies[tile] = lds
+        return [
+            Statement(copy, each.links.set("TILE", dest)),
+            *[statement(ChangeLayout(), TILE=dest, DEST=lds)] * (dest != lds),
+            statement(ChangeLayout(load.view), TILE=lds, DEST=tile),
+        ]
 
+    def _dealt(self, plan: Staging, along: int) -> TileLayout:
+        """Each lane copies blocks of the box, one in each of its turns. A wave's turns follow one another."""
+        graph, shape = self.editor.graph, plan.layout.shape
+        turn, row, within = cut(digit("slot", 1, plan.slots), plan.depth, plan.vector)
+        lanes = graph.target.wave_size
+        block = digit("wave", 1, graph.workgroup_size // lanes) + turn + digit("lane", 1, lanes)
+        # In a transpose, a few lanes fill each line of LDS while the others keep the loads coalesced.
+        stacked = gcd(shape[1 - along] // plan.depth, 8) if plan.layout.along != along else 1
+        high, column, low = cut(block, shape[along] // plan.vector, stacked)
+        return TileLayout.of(*(high + low + row, column + within)[:: 1 if along else -1], shape=shape)
 
-def _stage(editor: Editor, load: Statement, name: str) -> tuple[Statement, Statement, Statement]:
-    graph, coordinates = editor.graph, editor.graph.coordinates
-    assert isinstance(load.operation, LoadGlobal)
-    indices = chain_nodes(coordinates, load.links["USER"], MacroTileIndex)
-    tilings: list[Edge] = [edge for tag in indices for edge in coordinates.edges_into(tag)]
-    row_axis, k_axis = (coordinates.node(edge.sources[0], SubDimension) for edge in tilings)
-    along_k = row_axis.stride is not ONE or k_axis.stride is ONE
-    line, column = indices if along_k else indices[::-1]
-    fragments = editor.node(load.links["TILE"], ThreadTile)
-    lines, width = (value_range(editor.node(tag, MacroTileIndex).size)[1] for tag in (line, column))
-    path, padding = getattr(graph.schedule, f"load_{name}"), getattr(graph.schedule, f"pad_{name}", (0, 0))
-    bits = fragments.dtype.bits
-    plan = plan_staging(graph.target, name, path, (lines, width), bits, along_k, graph.workgroup_size, padding)
-    lds = editor.add(LDS(fragments.dtype, plan.size))
-    part = editor.add(ThreadTile(fragments.dtype, plan.slots, name))
-    editor.add(DataFlow((part,), (lds,)))
-    editor.add(DataFlow((lds,), (load.links["TILE"],)))
+    def without_reads(self, program: Program) -> Program:
+        """Where a copy in LDS is all that its tile ever holds, and an instruction can take that."""
+        if not self._widths:
+            return program
+        writes = Counter(tag for each in walk(program) for tag, _ in effects(each).writes)
+        copies = {tile: lds for tile, lds in self._copies.items() if tile in self._widths and writes[tile] == 1}
 
-    # A direct load fills LDS in lane order, so its swizzle permutes what is fetched instead.
-    fetching = Chain(editor, REVERSE)
-    element = fetching.element(plan.slots)
-    source = _copied_place(fetching, plan, element, False)
-    if plan.direct:
-        chunk, within = fetching.digits(source[1], plan.chunk)
-        source[0], chunk = fetching.swizzle(source[0], chunk)
-        source[1] = fetching.number(chunk, within)
-    renamed = {old: editor.add(editor.node(old, MacroTileIndex)) for old in (line, column)}
-    for old, new in zip((line, column), source, strict=True):
-        fetching.define(renamed[old], new)
-    reroute(editor, tilings, renamed)
+        def from_lds(each: Statement) -> list[Statement]:
+            if isinstance(each.operation, MultiplyTiles) and each.operation.instruction.reads_lds:
+                operands = {role: copies.get(each.links[role], each.links[role]) for role, _ in ROLES}
+                return [each._replace(links=each.links.update(operands))]
+            return [each]
 
-    storing = Chain(editor, FORWARD)
-    # Idle lanes overshoot the tile, so the digits' sizes are not the tile's own.
-    place = [editor.add(Adhoc(editor.node(tag, MacroTileIndex).size)) for tag in (line, column)]
-    for own, copied in zip(place, _copied_place(storing, plan, element, True), strict=True):
-        storing.define(own, copied)
-    _index_lds(storing, plan, lds, bits, place, not plan.direct)
-    _index_lds(fetching, plan, lds, bits, [line, column], True)
-
-    block = plan.vector * plan.depth
-    wave, lane = (editor.coordinate(hardware(editor, kind)) for kind in (Wavefront, Lane))
-    has_block = simplify(
-        (wave * plan.turns + editor.coordinate(element) // block) * (lane.high + 1) + lane < plan.blocks
-    )
-    order = [row * plan.vector + i for i in range(plan.vector) for row in range(plan.depth)]
-    store = StoreLDSTile(tuple(first + i for first in range(0, plan.slots, block) for i in order))
-    storer = statement(store, LDS=lds, TILE=part, ELEMENT=element)
-    loader = load.with_fields(slots=tuple(range(plan.slots)), mask=has_block)
-    return (
-        loader._replace(links=load.links.update({"TILE": part, "ELEMENT": element})),
-        storer if plan.direct else storer.with_fields(mask=has_block),
-        statement(LoadLDSTile(load.operation.slots), LDS=lds, TILE=load.links["TILE"], ELEMENT=load.links["ELEMENT"]),
-    )
-
-
-def _copied_place(chain: Chain, plan: Staging, element: int, storing: bool) -> list[int]:
-    """The line and column of the tile that a lane's element is. A wave's turns are neighbours."""
-    if storing:
-        turn, within, row = chain.digits(element, plan.vector, plan.depth)
-    else:
-        turn, row, within = chain.digits(element, plan.depth, plan.vector)
-    block = chain.number(hardware(chain.editor, Wavefront), turn, hardware(chain.editor, Lane))
-    # When the tile is turned, a few lanes fill each line of LDS while the others keep the loads coalesced.
-    stacked = gcd(plan.lines // plan.depth, 8) if plan.turned else 1
-    high, column, low = chain.digits(block, plan.width // plan.vector, stacked)
-    return [chain.number(high, low, row), chain.number(column, within)]
-
-
-def _index_lds(chain: Chain, plan: Staging, lds: int, bits: int, place: list[int], swizzled: bool) -> None:
-    line, column = place[::-1] if plan.turned else place
-    chunk, within = chain.digits(column, plan.chunk)
-    chunks = chain.number(*(chain.swizzle(line, chunk) if swizzled else (line, chunk)))
-    every, extra = plan.padding
-    if every:
-        stretch, chunks = chain.digits(chunks, 8 * every // plan.chunk_bits)
-        chain.strided(lds, (stretch, 8 * (every + extra)), (chunks, plan.chunk_bits), (within, bits))
-    else:
-        chain.strided(lds, (chunks, plan.chunk_bits), (within, bits))
+        program = transform(program, from_lds)
+        unread = copies.keys() - {tag for each in walk(program) for tag, _ in effects(each).reads}
+        return transform(program, lambda each: [] if each.links.get("DEST") in unread else [each])

@@ -1,86 +1,65 @@
-"""How a tile is shared among the waves and lanes that use the tensor cores."""
+"""The layouts in which matrix instructions take their operands and leave their results.
 
-from math import gcd
+A wave lays several instructions side by side along each side of its tile. We call each such place a *fragment*.
+"""
 
-from attrs import frozen
-
-from rrfunc.ir.chains import Chain, hardware
-from rrfunc.ir.dimensions import Lane
-from rrfunc.ir.editor import Editor
-from rrfunc.passes.tile.results import Results
+from rrfunc.dispatch import Visitor
+from rrfunc.ir.layouts import Index, TileLayout, cut, digit
 from rrfunc.schedule.tiling import Tiling
-from rrfunc.targets import Mma
+from rrfunc.targets import Instruction, Mma
+from rrfunc.targets.nvidia import UNIT_SLOTS
 
-WAVE_ROWS = 16
-"""Of the first operand, in one instruction."""
-UNIT_SLOTS = 4
-"""A lane's results for eight rows of the second operand."""
-_LONGEST_RUN = 16
-"""With more neighbours along K in each lane, the reads of a 16-bit operand would meet in the banks of LDS."""
+_lane_digits = Visitor[tuple[Index, Index]]("the lanes of an instruction")
+"""(instruction) -> a lane's row of a fragment, and its group along K"""
+_lane_digits.register(Instruction)(lambda it: (digit("lane", 1, it.m), digit("lane", it.m, it.groups)))
+_lane_digits.register(Mma)(lambda it: (digit("lane", it.groups, it.fragment_rows), digit("lane", 1, it.groups)))
 
-
-def first_side(shape: tuple[int, int, int], waves: tuple[int, int]) -> int:
-    """Which operand the instruction takes first: 0 for A and 1 for B."""
-    if shape[:2] == (64, 64):
-        return int(waves[0] % 4 != 0)
-    return int(shape[0] != (64 if 64 in shape[:2] else WAVE_ROWS))
+_result_axes = Visitor[tuple[Index, Index]]("the results of an instruction")
+"""(instruction, tiling, joined) -> the index along the slow side, and along the fast one"""
 
 
-@frozen
-class MmaTiling(Tiling):
-    """`fast` is the side of the second operand."""
+def operand_layout(tiling: Tiling, side: int, joined: int, row_slots: int, run: int, spread: bool = True) -> TileLayout:
+    """A lane's slots count (fragment, place along K). If K is `spread`, the groups of lanes take runs of it in turn.
 
-    @property
-    def jams(self) -> tuple[int, int]:
-        """The groups of eight rows that one wave has."""
-        return self.tile[0] // (8 * self.waves[0]), self.tile[1] // (8 * self.waves[1])
-
-
-def mma_tiling(tiling: Tiling) -> MmaTiling:
-    run, first = gcd(tiling.runs[0], _LONGEST_RUN), first_side(tiling.instruction.shape, tiling.waves)
-    return MmaTiling(tiling.instruction, tiling.tile, tiling.waves, (run, run), 1 - first)
-
-
-def own_places(chain: Chain, element: int) -> tuple[list[int], list[int]]:
-    """The digits of the row and the column of a result among a wave's 16 rows, where the instruction leaves it."""
-    unit, half, within = chain.digits(element, 2, 2)
-    row, pair = chain.digits(hardware(chain.editor, Lane), 4)
-    return [half, row], [unit, pair, within]
-
-
-class MmaResults(Results):
-    """A lane's slots count (jam of the first operand, unit of the second, half of the wave's rows, element).
-
-    Waves count fastest along the first operand, where a warpgroup's waves take its rows in turn.
+    Dealing the fast side's rows out in another order makes `joined` runs of each lane's results neighbours for free.
     """
+    instruction = tiling.instruction
+    row, group = _lane_digits(instruction)
+    rows = digit("slot", row_slots, tiling.fragments[side]) + row
+    if side == tiling.fast and joined > 1:
+        runs, lanes, element = cut(rows, instruction.groups, instruction.result_run)
+        high, low = cut(runs, joined)
+        rows = high + lanes + low + element
+    along_k = digit("slot", run, row_slots // run) + group * spread + digit("slot", 1, run)
+    return TileLayout.of(_wave(tiling, side) + rows, along_k)
 
-    def __init__(self, instruction: Mma, editor: Editor, tiling: Tiling) -> None:
-        self.first = first_side(instruction.shape, tiling.waves)
-        super().__init__(editor, mma_tiling(tiling), 1)
-        self.instruction = instruction
-        self.line_slots = self.tiling.jams[1 - self.first] * UNIT_SLOTS
 
-    def batches(self, size: int) -> list[range]:
-        """Line by line, as the copy engine takes them."""
-        return [range(first, first + size) for first in range(0, self.tiling.result_slots, size)]
+def accumulator_layout(tiling: Tiling, joined: int) -> TileLayout:
+    axes = _result_axes(tiling.instruction, tiling, joined)
+    return TileLayout.of(*(axes if tiling.fast else axes[::-1]))
 
-    def batch_slots(self, most: int) -> int:
-        """Under split_k each batch has a workgroup of its own, so there should be many."""
-        most = UNIT_SLOTS if self.editor.graph.schedule.split_k != 1 else max(most, 16)
-        return gcd(self.line_slots, 1 << most.bit_length() - 1)
 
-    def _wave(self, chain: Chain, side: int) -> int:
-        return chain.digits(self.wave, self.tiling.waves[self.first])[side == self.first]
+def _wave(tiling: Tiling, side: int) -> Index:
+    """The waves of a warpgroup must be neighbours along the first operand."""
+    inner = tiling.first if isinstance(tiling.instruction, Mma) else 1
+    return digit("wave", 1 if side == inner else tiling.waves[inner], tiling.waves[side])
 
-    def operand_row(self, chain: Chain, side: int, jam: int, row: int) -> list[int]:
-        return [self._wave(chain, side), jam, row]
 
-    def position(self, chain: Chain, element: int) -> list[list[int]]:
-        jam, within = chain.digits(element, self.line_slots)
-        row, column = self._within_rows(chain, within)
-        group, member = chain.digits(self._wave(chain, self.first), self.instruction.waves)
-        sides = [[group, jam, member, *row], [self._wave(chain, 1 - self.first), *column]]
-        return sides[::-1] if self.first else sides
+@_result_axes.register(Instruction)
+def _of_one_wave(instruction: Instruction, tiling: Tiling, joined: int) -> tuple[Index, Index]:
+    (row, group), slow = _lane_digits(instruction), 1 - tiling.fast
+    run, line = instruction.result_run * joined, tiling.line_slots
+    return (
+        _wave(tiling, slow) + digit("slot", line, tiling.fragments[slow]) + row,
+        _wave(tiling, tiling.fast) + digit("slot", run, line // run) + group + digit("slot", 1, run),
+    )
 
-    def _within_rows(self, chain: Chain, element: int) -> tuple[list[int], list[int]]:
-        return own_places(chain, element)
+
+@_result_axes.register(Mma)
+def _of_tensor_cores(instruction: Mma, tiling: Tiling, _: int) -> tuple[Index, Index]:
+    (row, pair), line = _lane_digits(instruction), tiling.line_slots
+    warpgroup, member = cut(_wave(tiling, tiling.first), instruction.waves)
+    return (
+        warpgroup + digit("slot", line, tiling.result_slots // line) + member + digit("slot", 2, 2) + row,
+        _wave(tiling, tiling.fast) + digit("slot", UNIT_SLOTS, line // UNIT_SLOTS) + pair + digit("slot", 1, 2),
+    )

@@ -1,19 +1,16 @@
 """The launch grid, and the tile numbers that a workgroup derives from its place in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from rrfunc.ir.dimensions import FreeAxis, Lane, MacroTileNumber, Wavefront, Workgroup, Workitem
+from rrfunc.ir.dimensions import FlatTileNumber, Lane, MacroTileNumber, Wavefront, Workgroup, Workitem
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import TRUE, Expr, Minimum, ceil_divide, literal
-from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, transform, walk
-from rrfunc.ir.operations import ConditionalOp, ForLoopOp, SetCoordinate
+from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, walk
+from rrfunc.ir.operations import ConditionalOp, SetCoordinate
 from rrfunc.ir.ranges import value_range
 from rrfunc.ir.signature import Assumption
 from rrfunc.ir.simplify import simplify
 
-# The `dim` of each MacroTileNumber. Batch axes count up from BATCH.
-FLAT, IN_MATRIX, ALONG_M, ALONG_N, ALONG_K, BATCH = -2, -1, 0, 1, 2, 3
-K_LOOP = "KLoop"
 MOST_TILES = 1 << 30
 _MOST_WORKITEMS_ON_AN_AXIS = 1 << 31
 
@@ -28,7 +25,7 @@ class Grid:
             editor.add(kind(literal(size)))
         self._fits = Assumption(simplify(tiles <= most), f"the output takes more than {most} workgroups")
         self._tiles = simplify(Minimum(tiles, literal(most)))
-        self.flat = editor.add(MacroTileNumber(self._tiles, FLAT))
+        self.flat = editor.add(FlatTileNumber(self._tiles))
 
     def finish(self, prelude: Sequence[Statement], body: Sequence[Statement]) -> KernelGraph:
         """The lowered graph, in which each workgroup runs `body` with `flat` set."""
@@ -57,22 +54,14 @@ def set_coordinates(values: Sequence[tuple[int, Expr]], body: Sequence[Statement
     return tuple(body)
 
 
-def tile_setter(graph: KernelGraph, dim: int) -> Statement | None:
-    """The statement that sets a tile number."""
-    for each in walk(graph.program):
-        if isinstance(each.operation, SetCoordinate):
-            axis = graph.coordinates.node(each.links["COORDINATE"], FreeAxis)
-            if isinstance(axis, MacroTileNumber) and axis.dim == dim:
-                return each
-    return None
+def tile_setter(graph: KernelGraph, kind: type[MacroTileNumber]) -> Statement | None:
+    """The statement that sets this kind of tile number."""
+    setters = (each for each in walk(graph.program) if isinstance(each.operation, SetCoordinate))
+    return next((each for each in setters if isinstance(graph.coordinates.nodes[each.links["COORDINATE"]], kind)), None)
 
 
-def is_k_loop(each: Statement) -> bool:
-    return isinstance(each.operation, ForLoopOp) and each.operation.name == K_LOOP
-
-
-def rewrite_k_loops(editor: Editor, rule: Callable[[Statement], Sequence[Statement]]) -> KernelGraph:
-    """Replace each K loop by what `rule` gives for it, and finish the edit."""
-    graph = editor.graph
-    program = transform(graph.program, lambda each: rule(each) if is_k_loop(each) else (each,))
-    return graph if program == graph.program else editor.finish(program)
+def with_work(graph: KernelGraph, work: Sequence[Statement]) -> Program:
+    """The program, with `work` in place of the statement in which each workgroup finds its tile and computes it."""
+    setter = tile_setter(graph, FlatTileNumber)
+    place = next(i for i, top in enumerate(graph.program) if any(each is setter for each in walk([top])))
+    return (*graph.program[:place], *work, *graph.program[place + 1 :])

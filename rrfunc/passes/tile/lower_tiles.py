@@ -1,4 +1,11 @@
-"""Cuts products into tiles for workgroups, waves and lanes."""
+"""Cuts a kernel with products into one tile of the output for each workgroup.
+
+    store(f(a @ b))   ->   total = 0
+                           for k: total += load(a, m, k) @ load(b, n, k)
+                           in batches: store(f(change_layout(total)), m, n)
+
+Every lane loads its own fragments from global memory. Later passes find better ways.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,55 +13,43 @@ from math import prod
 from operator import mul
 
 from rrfunc.analysis.liveness import conditions_of_use
-from rrfunc.analysis.products import after_products, needs_decoding, products
-from rrfunc.analysis.tensors import STORES, output_view, views
-from rrfunc.dispatch import Visitor, deferred
+from rrfunc.analysis.products import after_products, in_loops, needs_decoding, products
+from rrfunc.analysis.tensors import LOADS, output_view
 from rrfunc.errors import GraphError
-from rrfunc.ir.chains import Chain
-from rrfunc.ir.dimensions import MacroTileNumber
+from rrfunc.ir.chains import Chain, prune
+from rrfunc.ir.dimensions import ColumnTileNumber, MacroTileNumber, MatrixTileNumber, RowTileNumber
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import Expr, Minimum, ceil_divide, literal
-from rrfunc.ir.graph import KernelGraph, Program, Statement
+from rrfunc.ir.graph import KernelGraph, Program, Statement, statement
 from rrfunc.ir.signature import SIZE_LIMIT, SPAN_LIMIT
 from rrfunc.ir.simplify import simplify
+from rrfunc.ir.tiles import EARLY_LOADS, ChangeLayout, InBatches
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import ALONG_M, ALONG_N, BATCH, IN_MATRIX, MOST_TILES, Grid, set_coordinates
-from rrfunc.passes.tile.k_loop import KLoop
-from rrfunc.passes.tile.lanes import LaneLowering, drop_tensor_level, is_straight, split_off_loads, split_off_scalars
-from rrfunc.passes.tile.results import Results, results_for
+from rrfunc.passes.tile.elementwise import TileWork, add_tile, is_straight, split_off_scalars
+from rrfunc.passes.tile.grid import MOST_TILES, Grid, set_coordinates
+from rrfunc.passes.tile.products import ProductLoop
+from rrfunc.passes.tile.results import Results, place_results
 from rrfunc.schedule.budget import wave_registers
 from rrfunc.schedule.code_size import ElementWork
-from rrfunc.schedule.tiling import tiling_of
-from rrfunc.targets import Instruction, Mma
+from rrfunc.schedule.tiling import Tiling, tiling_of
+from rrfunc.targets import Mma
 
 _LEAST_ROOM = 112
 """Each batch frees registers for the next, so a few live values need not go in turns."""
-
-place_results = Visitor[Results]("place_results")
-"""(instruction, editor, tiling, the bits of the narrowest output)"""
-place_results.register(Instruction)(lambda _, *arguments: results_for(*arguments))
-place_results.register(Mma)(deferred("rrfunc.passes.tile.stores", "results_for"))
-k_loop_for = Visitor[KLoop]("k_loop_for")
-"""(instruction, then the arguments of `KLoop`)"""
-k_loop_for.register(Instruction)(lambda _, *arguments: KLoop(*arguments))
-k_loop_for.register(Mma)(deferred("rrfunc.passes.tile.mma_loop", "MmaLoop"))
+_LOADED_SLOTS, _LEAST_TMA_SLOTS = 32, 16
 
 
 @declare_pass(needs=("complete_schedule",), reorders_sums=True, idempotent=True)
 def lower_tiles(graph: KernelGraph) -> KernelGraph:
-    """Give each workgroup one tile of the output: a K loop for each product, then the element-wise work.
-
-    Every lane loads its own fragments from global memory. Later passes find better ways.
-    """
     found = products(graph)
     if not found:
         return graph
-    editor, output = Editor(graph), output_view(graph)
-    tilings = [tiling_of(graph.target, graph.schedule, product) for product in found]
-    for product, tiling in zip(found, tilings, strict=True):
+    editor, output, target = Editor(graph), output_view(graph), graph.target
+    loops = [(group, tiling_of(target, graph.schedule, group[0])) for group in in_loops(found, graph.schedule)]
+    for (product, *_), tiling in loops:
         if any(needs_decoding(each, tiling.instruction, not i) for i, each in enumerate(product.in_instruction_order)):
-            raise GraphError(f"{graph.target} cannot multiply these operands; put decode_operands before lower_tiles")
-    tiling = tilings[0]
+            raise GraphError(f"{target} cannot multiply these operands; put decode_operands before lower_tiles")
+    tiling = loops[0][1]
     sides = zip(output.sizes[-2:], tiling.tile, graph.schedule.cluster or (1, 1), strict=False)
     matrix = [simplify(ceil_divide(size, tile * cluster) * cluster) for size, tile, cluster in sides]
     counts = [*output.sizes[:-2], *matrix]
@@ -62,21 +57,23 @@ def lower_tiles(graph: KernelGraph) -> KernelGraph:
     most = _most_tiles(tiling.tile[0], tiling.tile[1]) if is_bounded else MOST_TILES
     grid = Grid(editor, reduce(mul, counts), prod(tiling.waves), tiling.instruction.lanes, most)
     numbers, values = _tile_numbers(editor, grid.flat, counts)
-    results = place_results(tiling.instruction, editor, tiling, min(view.user.bits for view in views(graph, STORES)))
-    loops = [
-        k_loop_for(each.instruction, editor, product, each, results, numbers)
-        for product, each in zip(found, tilings, strict=True)
-    ]
-    body = [each for loop in loops for each in loop.statements()]
+
+    results, body = place_results(graph, tiling), list[Statement]()
+    accumulators: dict[int, tuple[ProductLoop, int]] = {}
+    for group, own in loops:
+        loop = ProductLoop(editor, group[0], own, results, numbers)
+        accumulators |= {product.statement.links["DEST"]: (loop, loop.multiply(product)) for product in group}
+        body += loop.statements()
     scalars, rest = split_off_scalars(graph)
-    accumulators = {p.statement.links["DEST"]: loop.accumulator for p, loop in zip(found, loops, strict=True)}
     epilogue = after_products(rest, found)
-    room = max(wave_registers(graph.target, prod(tiling.waves)) - tiling.result_slots * len(found), _LEAST_ROOM)
+    room = max(wave_registers(target, prod(tiling.waves)) - tiling.result_slots * len(found), _LEAST_ROOM)
     work = ElementWork.of(graph, epilogue)
-    body += _epilogue(editor, epilogue, results, accumulators, numbers, work.elements_at_once(room))
-    drop_tensor_level(editor)
-    prelude = [*(each for loop in loops for each in loop.prelude), *scalars]
-    return work.noting_spills(grid.finish(prelude, set_coordinates(values, body)), room, tiling.result_slots)
+    finishing = _epilogue(editor, epilogue, results, accumulators, numbers)
+    if is_straight(graph, epilogue):
+        firsts, size = _batches(graph, tiling, results, epilogue)
+        finishing = (statement(InBatches(firsts, size, work.elements_at_once(room)), *finishing),)
+    lowered = prune(grid.finish(scalars, set_coordinates(values, [*body, *finishing])))
+    return work.noting_spills(lowered, room, tiling.result_slots)
 
 
 def _most_tiles(height: int, width: int) -> int:
@@ -88,12 +85,12 @@ def _tile_numbers(editor: Editor, flat: int, counts: Sequence[Expr]) -> tuple[li
     """A tile number for each axis of the output, and the values to set, in order."""
     *batch, rows, columns = counts
 
-    def number(size: Expr, dim: int) -> int:
-        return editor.add(MacroTileNumber(simplify(Minimum(size, literal(MOST_TILES))), dim))
+    def number(kind: type[MacroTileNumber], size: Expr) -> int:
+        return editor.add(kind(simplify(Minimum(size, literal(MOST_TILES)))))
 
-    numbers = [number(size, dim) for dim, size in enumerate(batch, BATCH)]
-    numbers += [number(rows, ALONG_M), number(columns, ALONG_N)]
-    in_matrix, values = number(rows * columns, IN_MATRIX), list[tuple[int, Expr]]()
+    numbers = [number(MacroTileNumber, size) for size in batch]
+    numbers += [number(RowTileNumber, rows), number(ColumnTileNumber, columns)]
+    in_matrix, values = number(MatrixTileNumber, rows * columns), list[tuple[int, Expr]]()
     rest: Expr = editor.coordinate(flat)
     for tag, size in [(in_matrix, rows * columns), *zip(numbers[-3::-1], batch[::-1], strict=True)]:
         is_outermost = len(values) == len(batch)
@@ -107,30 +104,33 @@ def _epilogue(
     editor: Editor,
     program: Program,
     results: Results,
-    accumulators: dict[int, int],
+    accumulators: dict[int, tuple[ProductLoop, int]],
     numbers: Sequence[int],
-    at_once: int,
-) -> list[Statement]:
-    """The element-wise work in batches that fit the registers, each batch's loads being issued a batch early."""
-    slots = results.tiling.result_slots
+) -> Program:
+    def position(_: Chain, axes: Sequence[int]) -> list[list[int]]:
+        return [*([number] for number in numbers[:-2]), *map(list, zip(numbers[-2:], axes, strict=True))]
 
-    def position(chain: Chain, element: int) -> list[list[int]]:
-        matrix = zip(numbers[-2:], results.position(chain, element), strict=True)
-        return [[number] for number in numbers[:-2]] + [[number, *digits] for number, digits in matrix]
-
-    lowering = LaneLowering(editor, slots, position, str(editor.graph.schedule.store).endswith("Buffer"))
-    lowering.tiles = {tag: results.moved_tile(accumulator) for tag, accumulator in accumulators.items()}
+    work, moves = TileWork(editor, results.stored, position, results.path), []
+    mending: list[Statement] = []
+    for value, (loop, tile) in accumulators.items():
+        work.tiles[value] = tile
+        if results.stored != results.computed or results.through_lds:
+            work.tiles[value] = add_tile(editor, tile, results.stored)
+            moves.append(statement(ChangeLayout(through_lds=results.through_lds), TILE=tile, DEST=work.tiles[value]))
+        statements, work.tiles[value] = loop.result(work.tiles[value])
+        mending += statements
     if is_straight(editor.graph, program):
-        lowering.masks = conditions_of_use(editor.graph, program)
-        loads, rest = split_off_loads(program)
-        size = results.batch_slots(min(32, slots // 2) // max(len(loads), 1))
-    else:
-        loads, rest, size, at_once = (), program, slots, slots
-    batches = results.batches(size)
-    body = list(lowering.lower(loads, batches[0]))
-    for batch, following in zip(batches, [*batches[1:], None], strict=True):
-        body += lowering.lower(loads, following) if following else ()
-        for tag, accumulator in accumulators.items():
-            body += results.move(accumulator, lowering.tiles[tag], batch)
-        body += lowering.lower_in_turns(rest, batch, at_once)
-    return body
+        work.masks = conditions_of_use(editor.graph, program)
+    return (*moves, *mending, *work.lower(program))
+
+
+def _batches(graph: KernelGraph, tiling: Tiling, results: Results, epilogue: Program) -> tuple[tuple[int, ...], int]:
+    """The first slot of each, in order, and their size."""
+    loads = min(sum(isinstance(each.operation, LOADS) for each in epilogue), EARLY_LOADS)
+    most, has_tma = min(_LOADED_SLOTS, tiling.result_slots // 2) // max(loads, 1), isinstance(tiling.instruction, Mma)
+    # Under split_k each batch has a workgroup of its own, so there should be many.
+    most = 0 if (graph.schedule.split_k or 1) > 1 else max(most, _LEAST_TMA_SLOTS * has_tma)
+    size = max(each for each in results.sizes if each <= max(most, results.sizes[0]))
+    firsts, line = range(0, tiling.result_slots, size), tiling.line_slots
+    # Down the columns few edge masks are live at once, but TMA takes its boxes line by line.
+    return tuple(firsts if has_tma or line % size else sorted(firsts, key=lambda first: first % line)), size

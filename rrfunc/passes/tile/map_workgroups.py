@@ -1,22 +1,26 @@
 """Changes the order in which workgroups take tiles, so that those running together share operands."""
 
-from rrfunc.ir.dimensions import MacroTileNumber
+from rrfunc.ir.dimensions import ColumnTileNumber, MacroTileNumber, MatrixTileNumber, RowTileNumber
 from rrfunc.ir.expressions import ONE, Conditional, Maximum
 from rrfunc.ir.graph import KernelGraph, transform
 from rrfunc.ir.indexing import coordinate_of
 from rrfunc.ir.simplify import simplify
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import ALONG_M, ALONG_N, IN_MATRIX, tile_setter
+from rrfunc.passes.tile.grid import tile_setter
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("divide_by_multiplying",), idempotent=True)
+@declare_pass(
+    needs=("lower_tiles",), precedes=("divide_by_multiplying",), idempotent=True, left_out={"workgroup_mapping": (0, 0)}
+)
 def map_workgroups(graph: KernelGraph) -> KernelGraph:
     """Visit the tiles in bands. With 5 x 2 tiles and bands of 2 along M:
 
     (0,0) (1,0) (0,1) (1,1)   (2,0) (3,0) (2,1) (3,1)   (4,0) (4,1)
     """
     axis, width = graph.schedule.workgroup_mapping or (0, 0)
-    setters = [each for dim in (IN_MATRIX, ALONG_M, ALONG_N) if (each := tile_setter(graph, dim))]
+    setters = [
+        each for kind in (MatrixTileNumber, RowTileNumber, ColumnTileNumber) if (each := tile_setter(graph, kind))
+    ]
     if not width or not setters:
         return graph
     whole, along, across = setters[0], setters[1 + axis], setters[2 - axis]

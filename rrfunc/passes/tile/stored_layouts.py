@@ -1,4 +1,4 @@
-"""The edges that find an element in a pre-tiled or pre-swizzled matrix."""
+"""Finds an element in a pre-tiled or pre-swizzled matrix."""
 
 from collections.abc import Sequence
 
@@ -7,28 +7,36 @@ from attrs import evolve
 from rrfunc.ir.chains import Chain
 from rrfunc.ir.dimensions import Adhoc, SubDimension
 from rrfunc.ir.expressions import ZERO, Expr, ceil_divide
+from rrfunc.ir.layouts import Index, TileLayout, cut, identity_view, part
 from rrfunc.ir.simplify import simplify
-from rrfunc.numerics.layouts import Digit, Layout
+from rrfunc.numerics.layouts import Layout
 
 
-def stored_axes(
-    chain: Chain, layout: Layout, row: tuple[SubDimension, int], k: tuple[SubDimension, int]
-) -> list[tuple[SubDimension, int]]:
+def stored_view(layout: Layout | None, *indices: Index) -> TileLayout:
+    """From the row and the place along K in a tile of whole units, to the line and the column of the stored box."""
+    if layout is None:
+        return TileLayout.of(*indices)
+    position = tuple(each for axis, stride, size in layout.digits for each in part(indices[axis], stride, size))
+    sides = zip(indices, layout.unit, cut(position, layout.pitch), strict=True)
+    return TileLayout.of(*(cut(index, unit)[0] + within for index, unit, within in sides))
+
+
+def stored_sizes(layout: Layout | None, *axes: SubDimension) -> list[SubDimension]:
+    """From a matrix's two axes to those of the array that stores it."""
+    if layout is None:
+        return list(axes)
+    sides = zip(axes, layout.unit, (layout.lines, layout.pitch), strict=True)
+    return [evolve(axis, size=simplify(ceil_divide(axis.size, unit) * stored)) for axis, unit, stored in sides]
+
+
+def stored_axes(chain: Chain, layout: Layout, *matrix: tuple[SubDimension, int]) -> list[tuple[SubDimension, int]]:
     """From a matrix's two axes and an index along each, to the same for the array that stores it."""
-    units, places = [], dict[Digit, int]()
-    for axis, (_, index) in enumerate((row, k)):
-        own = sorted((digit for digit in layout.digits if digit.axis == axis), key=lambda digit: -digit.stride)
-        unit, *tags = chain.digits(index, *[digit.size for digit in own]) if own else [index]
-        units.append(unit)
-        places.update(zip(own, tags, strict=True))
-    position = chain.number(*[places[digit] for digit in layout.digits] or [chain.zero(units[0])])
-    within = chain.digits(position, layout.pitch)
-    return [
-        (evolve(axis, size=simplify(ceil_divide(axis.size, extent) * stored)), chain.number(unit, part))
-        for (axis, _), extent, stored, unit, part in zip(
-            (row, k), layout.unit, (layout.lines, layout.pitch), units, within, strict=True
-        )
-    ]
+    units, within = zip(
+        *(chain.digits(index, n) for (_, index), n in zip(matrix, layout.unit, strict=True)), strict=True
+    )
+    places = stored_view(layout, *identity_view(layout.unit)).axes
+    sides = zip(stored_sizes(layout, *(axis for axis, _ in matrix)), units, places, strict=True)
+    return [(axis, chain.number(unit, *chain.spell(place, dict(enumerate(within))))) for axis, unit, place in sides]
 
 
 def address_unpadded(

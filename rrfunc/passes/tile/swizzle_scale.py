@@ -1,102 +1,69 @@
-"""Loads block scales a dword or more at a time."""
+"""Loads block scales a dword or more at a time.
 
-from collections.abc import Callable
+    scales = load(tensor)   ->   dwords = load(tensor); swapped = change_layout(dwords); scales = change_layout(swapped)
+
+Each lane loads four neighbours along K, and lane swaps give them to the lanes that need them. The second change only
+renames slots. In pre-swizzled scales the four neighbours are already the lane's own, so nothing is swapped.
+"""
+
+from itertools import pairwise
 from math import gcd
 
 from attrs import evolve
 
-from rrfunc.ir.chains import Chain, chain_nodes, hardware, prune
-from rrfunc.ir.dimensions import Lane, OperandIndex, ThreadTile, User, Wavefront
-from rrfunc.ir.edges import DataFlow
+from rrfunc.analysis.products import ROLES
+from rrfunc.ir.dimensions import ThreadTile, User
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.graph import KernelGraph, Statement, statement
-from rrfunc.ir.indexing import REVERSE
-from rrfunc.ir.operations import Exchange, LoadGlobal, MatrixMultiply
+from rrfunc.ir.graph import KernelGraph, Statement, statement, transform, walk
+from rrfunc.ir.layouts import TileLayout, cut, digit
+from rrfunc.ir.tiles import ChangeLayout, LoadTile, MultiplyTiles
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tile.grid import rewrite_k_loops
-from rrfunc.schedule.scale_tiles import UNIT, is_preswizzled
-from rrfunc.targets import SCALE_BLOCK, Instruction
+from rrfunc.passes.tile.elementwise import add_tile
+from rrfunc.schedule.scale_tiles import UNIT, is_preswizzled, iterations_spanned
+from rrfunc.targets import Instruction
 
-SWAPS = {
-    (64, 16): ((16, 0, 1), (16, 2, 3), (32, 0, 2), (32, 1, 3)),
-    (32, 16): ((16, 0, 1), (16, 2, 3), (32, 0, 2), (32, 1, 3)),
-    (64, 32): ((32, 0, 1), (32, 2, 3)),
-    (32, 32): ((32, 0, 2), (32, 1, 3), (32, 0, 1), (32, 2, 3)),
-}
-"""By (rows of the unit, rows of the instruction): the trades that make each byte one instruction's scale."""
+_OFF = {"swizzle_scale": False, "swizzle_tile_a": None, "swizzle_tile_b": None}
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("add_lds", "mask_edges", "swizzle_scale"))
+@declare_pass(needs=("lower_tiles",), precedes=("add_lds", "lower_lanes"), idempotent=True, left_out=_OFF)
 def swizzle_scale(graph: KernelGraph) -> KernelGraph:
-    """Each lane loads four neighbouring scales, and an `Exchange` gives them to the lanes that need them.
-
-    In pre-swizzled scales the four neighbours are already the lane's own, and only their order changes.
-    """
     if not graph.schedule.swizzle_scale:
         return graph
     editor = Editor(graph)
+    scales = {
+        each.links[role]: (side, each.operation.instruction)
+        for each in walk(graph.program)
+        for side, (_, role) in enumerate(ROLES)
+        if isinstance(each.operation, MultiplyTiles) and role in each.links
+    }
 
-    def swizzled(loop: Statement) -> list[Statement]:
-        instruction = next(e.operation.instruction for e in loop.body if isinstance(e.operation, MatrixMultiply))
-        moved: dict[int, tuple[int, Callable[[int], int]]] = {}
-        body = []
-        for each in loop.body:
-            if isinstance(each.operation, LoadGlobal):
-                name = editor.node(each.links["TILE"], ThreadTile).operand
-                if name.startswith("scale_"):
-                    exchanges, tile, new_slot = _swizzle(editor, each, name[-1], instruction)
-                    moved[each.links["TILE"]] = tile, new_slot
-                    body += [each, *exchanges]
-                    continue
-            body.append(_redirected(each, moved) if isinstance(each.operation, MatrixMultiply) else each)
-        return [loop._replace(body=tuple(body))]
+    def swizzled(each: Statement) -> list[Statement]:
+        if isinstance(each.operation, LoadTile) and each.links["TILE"] in scales:
+            return _swizzle(editor, each, each.operation, *scales[each.links["TILE"]])
+        return [each]
 
-    return prune(rewrite_k_loops(editor, swizzled))
+    return editor.finish(transform(graph.program, swizzled))
 
 
-def _swizzle(
-    editor: Editor, load: Statement, side: str, instruction: Instruction
-) -> tuple[list[Statement], int, Callable[[int], int]]:
-    """Re-index the load. Return its exchanges, the tile that they fill, and where each old slot is in that."""
-    schedule, chain = editor.graph.schedule, Chain(editor, REVERSE)
-    assert schedule.tile and schedule.waves
-    swizzle_tile: tuple[int, int] = getattr(schedule, f"swizzle_tile_{side}")
-    rows, width = swizzle_tile
-    loaded, user = load.links["TILE"], load.links["USER"]
-    tile, steps = editor.node(loaded, ThreadTile), schedule.tile[2] // instruction.k
-    unit_jams, unit_steps = rows // instruction.m, UNIT // rows // instruction.groups
-    merged = gcd(width, schedule.tile[2] // SCALE_BLOCK) * rows // UNIT
-    row_units = tile.slots // steps // unit_jams
-    far, row_unit, near, byte = chain.digits(load.links["ELEMENT"], row_units, merged, 4)
-    wave = chain.digits(hardware(editor, Wavefront), schedule.waves[1])["ab".index(side)]
-    row, k = chain_nodes(editor.graph.coordinates, user, OperandIndex)
+def _swizzle(editor: Editor, each: Statement, load: LoadTile, side: int, instruction: Instruction) -> list[Statement]:
+    schedule, tile = editor.graph.schedule, each.links["TILE"]
+    height, width = (schedule.swizzle_tile_a, schedule.swizzle_tile_b)[side] or (0, 0)
+    old = editor.node(tile, ThreadTile).layout
+    assert old is not None
+    wave, blocks = tuple(d for d in old.axes[0] if d.source == "wave"), old.shape[1]
+    # A unit is the 256 scales that a wave loads at once. Those that are `merged` follow one another along K.
+    merged, units = gcd(width, blocks) * height // UNIT, old.slots * instruction.lanes // (blocks * height)
+    far, unit, near, byte = cut(digit("slot", 1, old.slots), units, merged, 4)
 
-    def new_slot(old: int) -> int:
-        (unit, jam), (k_unit, step) = divmod(old // steps, unit_jams), divmod(old % steps, unit_steps)
-        return ((k_unit // merged * row_units + unit) * merged + k_unit % merged) * 4 + step * unit_jams + jam
-
-    if is_preswizzled(editor.node(user, User).layout):
-        step, jam = chain.digits(byte, unit_jams)
-        group, within = chain.digits(hardware(editor, Lane), instruction.m)
-        chain.redefine(row, wave, row_unit, jam, within)
-        chain.redefine(k, far, near, step, group)
-        return [], loaded, new_slot
-    part, within = chain.digits(hardware(editor, Lane), rows)
-    chain.redefine(row, wave, row_unit, within)
-    chain.redefine(k, far, near, part, byte)
-    exchanged = editor.add(evolve(tile, operand=""))
-    editor.add(DataFlow((loaded,), (exchanged,)))
-    exchanges = [
-        statement(Exchange(tuple(range(slot, slot + 4)), slot, SWAPS[rows, instruction.m]), TILE=loaded, DEST=exchanged)
-        for slot in range(0, tile.slots, 4)
+    lanes = digit("lane", 1, instruction.lanes)
+    (part, row), (group, own_row) = cut(lanes, height), cut(lanes, instruction.m)
+    step, fragment = cut(byte, height // instruction.m)
+    layouts = [TileLayout.of(wave + unit + fragment + own_row, far + near + step + group)]
+    if not is_preswizzled(editor.node(each.links["USER"], User).layout):
+        layouts.insert(0, TileLayout.of(wave + unit + row, far + near + part + byte))
+    tiles = [*(add_tile(editor, tile, layout) for layout in layouts), tile]
+    path = evolve(load.path, iterations=iterations_spanned(schedule, side))
+    return [
+        each.with_fields(path=path)._replace(links=each.links.set("TILE", tiles[0])),
+        *(statement(ChangeLayout(), TILE=source, DEST=dest) for source, dest in pairwise(tiles)),
     ]
-    return exchanges, exchanged, new_slot
-
-
-def _redirected(each: Statement, moved: dict[int, tuple[int, Callable[[int], int]]]) -> Statement:
-    for role in ("LHS_SCALE", "RHS_SCALE"):
-        if each.links.get(role) in moved:
-            tile, new_slot = moved[each.links[role]]
-            each = each.with_fields(**{role.lower(): new_slot(getattr(each.operation, role.lower()))})
-            each = each._replace(links=each.links.set(role, tile))
-    return each

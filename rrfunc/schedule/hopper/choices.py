@@ -7,26 +7,37 @@ from typing import Any, NamedTuple
 
 from attrs import asdict, evolve
 
-from rrfunc.analysis.products import Operand, Product, after_products, instruction_for, instructions_for
+from rrfunc.analysis.products import (
+    Operand,
+    Product,
+    after_products,
+    in_loops,
+    instruction_for,
+    instructions_for,
+    may_share_a_loop,
+)
 from rrfunc.analysis.tensors import STORES, output_view, views
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.dtypes import bf16
-from rrfunc.passes.lane.add_bulk_stores import SPARE_LDS
-from rrfunc.passes.tensor.complete_schedule import wave_schedules
-from rrfunc.passes.tile.fragments import WAVE_ROWS, first_side
-from rrfunc.passes.tile.stores import STAGED_COLUMNS, STAGING_BYTES, stores_in_bulk
-from rrfunc.schedule.choices import MOST_MULTIPLIES
+from rrfunc.schedule.choices import MOST_MULTIPLIES, wave_schedules
 from rrfunc.schedule.code_size import LEAST_SLOTS, ElementWork, check_length, length_penalty
 from rrfunc.schedule.hopper.costs import BULK_RATE, DIRECT_RATE, TURNED_RATE, Results, Stream, Work, launch_cycles
 from rrfunc.schedule.hopper.routes import BULK, COPIED, is_decoded, route_of
-from rrfunc.schedule.hopper.tma import CHUNK_BYTES, MOST_AXES, WIDEST_SPAN, is_reachable, slabs_of
+from rrfunc.schedule.hopper.tma import MOST_AXES, SPARE_LDS, is_reachable, stores_in_bulk, tma_bytes
+from rrfunc.schedule.staging import CHUNK_BYTES, WIDEST_SPAN
+from rrfunc.schedule.tiling import first_side
 from rrfunc.schedule.workload import Workload
 from rrfunc.targets import Instruction, Mma, Nvidia
 from rrfunc.targets.instructions import lanewise
+from rrfunc.targets.nvidia import WAVE_ROWS
 
 _BAND = 16
+STAGED_COLUMNS = 32
+"""A wave's results go through LDS in multiples of this."""
+STAGING_BYTES = 2 * WAVE_ROWS * WIDEST_SPAN
+"""What each wave needs for that, for each output."""
 _SUM_REGISTERS = {1: 208, 2: 208, 4: 208, 8: 208, 12: 128}
 """By the number of waves, which must be one of these."""
 _DECODING_INSTRUCTIONS = 3.5
@@ -50,7 +61,9 @@ class _Shape(NamedTuple):
 
 def schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Iterator[Schedule]:
     """Types that the tensor cores do not take are multiplied in the lanes, as on any target."""
-    given = graph.schedule
+    given, asked = graph.schedule, graph
+    if given.fuse_loops is None and may_share_a_loop(found):
+        graph = evolve(graph, schedule=(given := evolve(given, fuse_loops=True)))
     offered = [
         {each.shape: each for each in reversed(instructions_for(target, product)) if isinstance(each, Mma)}
         for product in found
@@ -60,7 +73,7 @@ def schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Itera
         shape = given.instruction or lanewise(found[0].accumulator, target.wave_size).shape
         if isinstance(instruction_for(target, found[0], shape), Mma):
             raise ScheduleError(f"the instruction {shape} needs at most {MOST_AXES} axes, and must suit every product")
-        yield from wave_schedules(target, evolve(graph, schedule=evolve(given, instruction=shape)), found)
+        yield from wave_schedules(target, evolve(asked, schedule=evolve(asked.schedule, instruction=shape)), found)
         return
     depths = {shape[2] for shape in shapes}
     is_exact = not any(product.accumulator.is_float for product in found)
@@ -86,6 +99,7 @@ class _Chooser:
         self._target, self._given, self._products = graph.target, graph.schedule, found
         given = graph.schedule
         self._workload = Workload.of(graph, found[0], given)
+        self._loops = {each.statement.tag: n for n, loop in enumerate(in_loops(found, given)) for each in loop}
         self._outputs = views(graph, STORES)
         self._epilogue = ElementWork.of(graph, after_products(graph.program, found)).length
         self._in_bulk = [stores_in_bulk(self._outputs, second) for second in (0, 1)]
@@ -99,8 +113,6 @@ class _Chooser:
 
     def _check_sharing(self) -> None:
         given = self._given
-        if (given.split_k or 1) > 1 and (given.stream_k or given.workgroups or len(self._products) > 1):
-            raise ScheduleError("split_k needs a kernel with one product, and takes neither stream_k nor workgroups")
         if given.cluster not in (None, (1, 1)) and not self._may_cluster(given.cluster):
             raise ScheduleError(
                 f"cluster={given.cluster} must be (2, 1) or (1, 2), without stream_k, with an even `workgroups` "
@@ -158,7 +170,7 @@ class _Chooser:
         """What it takes, its bytes of LDS, and the load paths."""
         tile, waves, count = shape.tile, shape.waves, prod(shape.waves)
         multiplies = others = reads = 0.0
-        streams, size, paths = [], 0, dict[str, str]()
+        streams, size, paths, staged = [], 0, dict[str, str](), set[object]()
         for product, instruction in zip(self._products, shape.instructions, strict=True):
             in_lds, issued = instruction.intrinsic == "wgmma", prod(tile) // prod(instruction.shape)
             if issued > MOST_MULTIPLIES:
@@ -171,8 +183,13 @@ class _Chooser:
             others += 4 * issued * (not in_lds)
             for operand in product.operands:
                 loaded = self._streams(operand, instruction, tile, paths)
+                # What is copied to scratch is copied for each product.
+                key = self._loops[product.statement.tag], operand.side, *((it.user, it.axes) for it in operand.views)
+                if key in staged and not loaded[0].source_bits:
+                    continue
+                staged.add(key)
                 streams += loaded
-                size += sum(slabs_of(tile[operand.side], int(tile[2] * each.bits) // 8).size for each in loaded)
+                size += sum(tma_bytes(tile[operand.side], int(tile[2] * each.bits) // 8) for each in loaded)
                 elements = tile[operand.side] * tile[2] * waves[1 - operand.side] * (not in_lds)
                 reads += elements * loaded[0].bits / 8
                 in_lanes = is_decoded(operand, instruction) and not loaded[0].source_bits

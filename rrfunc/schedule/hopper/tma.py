@@ -1,25 +1,30 @@
-"""Which tensors the copy engine can reach, and how their tiles lie in LDS."""
+"""Which tensors TMA can reach, and how it is told of them."""
 
 from collections.abc import Sequence
-from math import gcd
-
-from attrs import frozen
 
 from rrfunc.analysis.tensors import View
-from rrfunc.ir.chains import Chain
 from rrfunc.ir.dimensions import SubDimension, User
 from rrfunc.ir.expressions import ONE, ZERO, Expr, literal
 from rrfunc.ir.hopper_layouts import TensorMap
 from rrfunc.ir.simplify import simplify
+from rrfunc.schedule.staging import CHUNK_BYTES
 
-WIDEST_SPAN, CHUNK_BYTES, MOST_LINES, ALIGNMENT = 128, 16, 256, 1024
+MOST_LINES, ALIGNMENT = 256, 1024
+SPARE_LDS = 2 * ALIGNMENT
+"""For barriers and counts."""
 MOST_AXES = 5
 
 
 def is_reachable(view: View) -> bool:
     """Whether a tensor map can describe it, with lines along one of its last two axes."""
     user, fast = view.user, view.fast_axis
-    if user.large or user.layout or user.bits == 6 or fast not in (-1, -2) or not 2 <= len(view.axes) <= MOST_AXES:
+    if (
+        (user.large and not view.is_scratch)
+        or user.layout
+        or user.bits == 6
+        or fast not in (-1, -2)
+        or not 2 <= len(view.axes) <= MOST_AXES
+    ):
         return False
     column, line = view.axes[fast], view.axes[-3 - fast]
     ends_on_a_byte = user.bits >= 8 or simplify(column.size % (8 // user.bits)) is ZERO
@@ -37,42 +42,17 @@ def is_storable(view: View) -> bool:
     return simplify(view.sizes[view.fast_axis] * view.user.bits % (8 * CHUNK_BYTES)) is ZERO
 
 
-@frozen
-class Slabs:
-    """A tile of `lines` lines of `width` bytes, cut across its lines into slabs that are `span` bytes wide."""
-
-    lines: int
-    width: int
-    span: int
-
-    @property
-    def slab(self) -> int:
-        return self.lines * self.span
-
-    @property
-    def size(self) -> int:
-        return -(-self.lines * self.width // ALIGNMENT) * ALIGNMENT
-
-    @property
-    def box_lines(self) -> int:
-        return max(n for n in range(8, min(self.lines, MOST_LINES) + 1, 8) if self.lines % n == 0)
-
-    def offset(self, line: Expr, byte: Expr) -> Expr:
-        """Before the swizzle, which moves nothing in every eighth line."""
-        return simplify(byte // self.span * self.slab + line * self.span + byte % self.span)
-
-    def index(self, chain: Chain, lds: int, bits: int, line: Sequence[int], column: Sequence[int]) -> None:
-        """Make the edges that lead from these digits to a place in `lds`."""
-        chunks = self.span // CHUNK_BYTES
-        slab, chunk, within = chain.digits(chain.number(*column), chunks, 8 * CHUNK_BYTES // bits)
-        masks = (0,) * ((WIDEST_SPAN // self.span).bit_length() - 1) + tuple(n for n in (1, 2, 4) if n < chunks)
-        row, chunk = chain.swizzle(chain.number(*line), chunk, masks)
-        chain.strided(lds, (slab, 8 * self.slab), (row, 8 * self.span), (chunk, 8 * CHUNK_BYTES), (within, bits))
+def stores_in_bulk(outputs: Sequence[View], fast: int) -> bool:
+    return all(is_storable(view) and view.fast_axis == fast - 2 for view in outputs)
 
 
-def slabs_of(lines: int, width: int, unit: int = 0) -> Slabs:
-    """With the widest span that cuts no `unit` of a line."""
-    return Slabs(lines, width, gcd(WIDEST_SPAN, width, unit))
+def tma_bytes(lines: int, line_bytes: int) -> int:
+    """What a tile takes in LDS."""
+    return -(-lines * line_bytes // ALIGNMENT) * ALIGNMENT
+
+
+def box_lines(lines: int) -> int:
+    return max(n for n in range(8, min(lines, MOST_LINES) + 1, 8) if lines % n == 0)
 
 
 def box_at(

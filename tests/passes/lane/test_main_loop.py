@@ -4,7 +4,7 @@ import pytest
 
 import rrfunc as rr
 from benchmarks.gemms import Gemm
-from rrfunc.ir import Assign, DataFlow, Duplicate, LoadLDSTile, MatrixMultiply, ThreadTile
+from rrfunc.ir import Assign, DataFlowTag, LoadLDSTile, MatrixMultiply, ThreadTile
 from rrfunc.passes.lane.add_convert import add_convert
 from tests.passes.kernels import assert_exact, halved, loop_opcodes, lowered, plain_command, scaled_command, statements
 
@@ -72,6 +72,16 @@ def test_barriers_wait_only_for_the_tile_that_is_read_next():
 NARROW = {"tile": (64, 64, 16), "waves": (1, 1), "load_a": "BufferToLDS", "load_b": "BufferToLDS"}
 
 
+def copies(graph):
+    """The tile that each is copied from."""
+    assigns = statements(graph, Assign)
+    return {
+        it.links["DEST"]: it.operation.expression.tag
+        for it in assigns
+        if isinstance(it.operation.expression, DataFlowTag)
+    }
+
+
 def test_narrow_operands_are_packed_once_for_each_fragment():
     before = lowered(plain_command(transposes="NT"), "gfx942", "add_direct_to_lds", **NARROW)
     after = add_convert(before)
@@ -81,19 +91,18 @@ def test_narrow_operands_are_packed_once_for_each_fragment():
     assert len(statements(after, MatrixMultiply)) == 16
     assert len(statements(after, Assign)) - len(statements(before, Assign)) == 8
     assert {each.links[role] for each in statements(after, MatrixMultiply) for role in ("LHS", "RHS")} == new
-    assert {edge.sources[0] for tile in new for edge in after.coordinates.edges_into(tile, DataFlow)} == loaded
+    assert {copies(after)[tile] for tile in new} == loaded
     assert add_convert(after) == after
 
 
 def test_prefetching_duplicates_the_loaded_tiles_and_not_the_packed_ones():
     graph = lowered(plain_command(transposes="NT"), "gfx942", **NARROW)
-    owners = {edge.destinations[0] for edge in graph.coordinates.edges.values() if isinstance(edge, Duplicate)}
+    loaded = {each.links["TILE"] for each in statements(graph, LoadLDSTile)}
+    owners = {dest for dest in copies(graph) if dest in loaded}
     multiplied = {each.links[role] for each in statements(graph, MatrixMultiply) for role in ("LHS", "RHS")}
 
     assert len(owners) == 2
-    assert {
-        edge.destinations[0] for tile in owners for edge in graph.coordinates.edges_from(tile, DataFlow)
-    } == multiplied
+    assert {copies(graph)[tile] for tile in multiplied} == owners
 
 
 @pytest.mark.parametrize(("dtype", "transposes"), [(rr.f32, "NT"), (rr.f16, "TN")])

@@ -6,11 +6,11 @@ import pytest
 
 import rrfunc as rr
 from rrfunc import ir
+from rrfunc.analysis.sets import merge_sets
 from rrfunc.ir.evaluate import evaluate
 from rrfunc.ir.traversal import expressions_in, leaves
 from rrfunc.passes.tensor.identify_parallel_dimensions import (
     identify_parallel_dimensions,
-    merge_sets,
     parallel_dimension_sets,
 )
 from tests.frontend import commands
@@ -33,8 +33,8 @@ def size_names(graph):
 
 
 def test_the_sets_before_merging():
-    assert parallel_dimension_sets(translated(commands.product())) == [{3, 9}, {2, 18}, {10, 19}]
-    assert parallel_dimension_sets(translated(commands.gemm())) == [{3, 9}, {2, 37}, {10, 38}, {16, 37}, {17, 38}]
+    assert parallel_dimension_sets(translated(commands.product())) == [{3, 8}, {2, 15}, {9, 16}]
+    assert parallel_dimension_sets(translated(commands.gemm())) == [{3, 8}, {2, 28}, {9, 29}, {14, 28}, {15, 29}]
 
 
 @pytest.mark.parametrize(("command", "pairs"), [(commands.product(scaled=True), 6), (commands.gemm(scaled=True), 8)])
@@ -84,7 +84,7 @@ def test_a_literal_wins_and_other_literals_stay():
     command = rr.trace(lambda a, b: a @ b + 64, matrix(sizes=(64, None)), matrix(sizes=(96, None), strides=(64, 1)))
     graph = identify_parallel_dimensions(translated(command))
     assert [getattr(each, "value", None) for each in axis_sizes(graph)] == [64, 96, 96, None, 64, None]
-    assert graph.coordinates.nodes[9].stride.value == 64
+    assert graph.coordinates.nodes[8].stride.value == 64
 
 
 def test_the_survivor_has_every_divisor():

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import rrfunc as rr
-from rrfunc.ir import Exchange, LoadGlobal, LoadLDSTile, ThreadTile
-from rrfunc.passes.tile.swizzle_scale import SWAPS
+from rrfunc.ir import Exchange, LoadGlobal, LoadLDSTile
 from tests.library.support import operands
 from tests.passes.kernels import assert_exact, loop_opcodes, lowered, product, scaled_command, statements
 
@@ -76,7 +75,7 @@ def test_merge_factors(swizzle, instruction, merged, exchanges, swaps):
     loads = [
         each.operation
         for each in statements(graph, LoadGlobal)
-        if graph.coordinates.node(each.links["TILE"], ThreadTile).operand == "scale_a"
+        if graph.coordinates.nodes[each.links["USER"]].parameter == "Tensor_0_scales"
     ]
     opcodes = loop_opcodes(rr.compile(scaled_command(512), "gfx950", rr.Schedule(**chosen)))
 
@@ -99,7 +98,9 @@ def test_merge_factors(swizzle, instruction, merged, exchanges, swaps):
 def test_what_lane_17_holds_after_an_exchange(rows, instruction_rows, expected):
     lanes = np.arange(64)
     values = [np.stack([lanes % rows, 4 * (lanes // rows) + byte], axis=1) for byte in range(4)]
-    for distance, i, j in SWAPS[rows, instruction_rows]:
+    chosen = fields((rows, 256 // rows), SMALL if instruction_rows == 16 else LARGE)
+    exchange = statements(lowered(scaled_command(512), "gfx950", "lower_lanes", **chosen), Exchange)[0]
+    for distance, i, j in exchange.operation.swaps:
         upper, x, y = (lanes & distance != 0)[:, None], values[i], values[j]
         values[i], values[j] = np.where(upper, y[lanes ^ distance], x), np.where(upper, y, x[lanes ^ distance])
 

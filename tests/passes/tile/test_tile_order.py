@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rrfunc as rr
-from rrfunc.ir import Argument, Coordinate, MacroTileNumber, SetCoordinate, Workgroup
+from rrfunc.ir import Argument, ColumnTileNumber, Coordinate, RowTileNumber, SetCoordinate, Workgroup
 from rrfunc.ir.evaluate import evaluate
 from tests.passes.kernels import lowered, plain_command, statements
 
@@ -25,8 +25,8 @@ def tiles_in_order(rows, columns, until, **fields):
     by_axis = {}
     for each in statements(graph, SetCoordinate):
         tag = each.links["COORDINATE"]
-        by_axis[graph.coordinates.node(tag, MacroTileNumber).dim] = values[tag] = evaluate(each.operation.value, leaf)
-    return list(zip(by_axis[0].tolist(), by_axis[1].tolist(), strict=True))
+        by_axis[type(graph.coordinates.nodes[tag])] = values[tag] = evaluate(each.operation.value, leaf)
+    return list(zip(by_axis[RowTileNumber].tolist(), by_axis[ColumnTileNumber].tolist(), strict=True))
 
 
 STAGES = pytest.mark.parametrize("until", ["remap_xcc", "divide_by_multiplying"])

@@ -1,0 +1,1 @@
+"""How each operation on tiles becomes operations on the registers of a lane."""
