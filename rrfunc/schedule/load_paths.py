@@ -6,16 +6,16 @@ from typing import Any
 
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.schedule import Schedule
-from rrfunc.schedule.costs import Source
+from rrfunc.schedule.costs import Tile
 from rrfunc.schedule.scale_tiles import swizzle_tile
+from rrfunc.schedule.sources import Source
 from rrfunc.targets import Instruction, Target
 
-Tile = tuple[int, int, int]
 _DIRECT_ALIGN_BITS = 32
 """Of a load straight into LDS. Other loads take any address."""
 
 
-class Movement:
+class LoadPaths:
     """The fields of a schedule hold for every product, so each choice must suit all the sources of that name."""
 
     def __init__(self, target: Target, given: Schedule, sources: Sequence[tuple[Source, Instruction]]) -> None:

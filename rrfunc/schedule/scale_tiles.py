@@ -4,7 +4,7 @@ from rrfunc.errors import ScheduleError
 from rrfunc.ir.expressions import ONE
 from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.layouts import Layout
-from rrfunc.schedule.costs import Source
+from rrfunc.schedule.sources import Source
 from rrfunc.targets import SCALE_BLOCK, Instruction, Target
 
 UNIT = 256

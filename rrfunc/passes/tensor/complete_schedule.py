@@ -1,34 +1,24 @@
 """Chooses what the user's schedule leaves open, and refuses what cannot be honoured."""
 
 from collections.abc import Iterator
-from math import prod
 
 from attrs import evolve
 
 from rrfunc.analysis.products import products
-from rrfunc.analysis.reductions import Reduction, reduction_of
-from rrfunc.analysis.tensors import LOADS, STORES, views
-from rrfunc.dispatch import Visitor, deferred
 from rrfunc.errors import ScheduleError
-from rrfunc.ir.expressions import Literal
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.ir.schedule import LONGEST_SIDE, Schedule
-from rrfunc.passes.declaration import declare_pass
-from rrfunc.schedule.budget import wave_registers
-from rrfunc.schedule.choices import wave_schedules
-from rrfunc.schedule.code_size import EASY_LENGTH, ElementWork, check_length
-from rrfunc.schedule.tiling import WIDE_BITS
-from rrfunc.targets import Nvidia, Target
+from rrfunc.ir.schedule import Schedule
+from rrfunc.passes.declaration import Property, declare_pass
+from rrfunc.schedule.linear import linear_schedule
+from rrfunc.schedule.search import product_schedules
 
-_ELEMENTWISE_LANES, _LANES_ACROSS, _REDUCED_SLOTS, _TYPICAL_SIZE = 256, 16, 16, 4096
-
-product_schedules = Visitor[Iterator[Schedule]]("product_schedules")
-"""(target, graph, its products)"""
-product_schedules.register(Target)(wave_schedules)
-product_schedules.register(Nvidia)(deferred("rrfunc.schedule.hopper.choices", "schedules"))
+_COMPLETE = Property(
+    "a schedule with its waves, and a tile or a vector",
+    lambda it: bool(it.schedule.waves and (it.schedule.tile or it.schedule.vector)),
+)
 
 
-@declare_pass(precedes=("lower_tiles",), idempotent=True)
+@declare_pass(precedes=("lower_tiles",), idempotent=True, leaves=_COMPLETE)
 def complete_schedule(graph: KernelGraph) -> KernelGraph:
     return evolve(graph, schedule=next(candidates(graph)))
 
@@ -40,46 +30,4 @@ def candidates(graph: KernelGraph) -> Iterator[Schedule]:
         raise ScheduleError(f"workgroup_mapping is (axis, width), and the axis is 0 for M or 1 for N, not {mapping[0]}")
     if (graph.schedule.split_k or 1) > 1 and (graph.schedule.stream_k or graph.schedule.workgroups):
         raise ScheduleError("split_k takes neither stream_k nor workgroups")
-    yield from product_schedules(graph.target, graph, found) if found else [_elementwise(graph)]
-
-
-def _elementwise(graph: KernelGraph) -> Schedule:
-    """Enough elements for each lane that even the narrowest tensor is moved 16 bytes at a time, where it can be."""
-    given, target = graph.schedule, graph.target
-    tensors = [view for view in views(graph, LOADS + STORES) if view.user.parameter is not None]
-    aligned = [(view.aligned_bits(view.fast_axis), view.user.bits) for view in tensors]
-    widths = [(WIDE_BITS if run >= 8 * target.global_align else run) // bits for run, bits in aligned]
-    waves = given.waves or (_ELEMENTWISE_LANES // target.wave_size, 1)
-    if (lanes := waves[0] * waves[1] * target.wave_size) > 1024:
-        raise ScheduleError(f"{waves} waves are {lanes} lanes, and a workgroup has at most 1024")
-    work = ElementWork.of(graph, graph.program)
-    check_length(work.length * ((given.vector or 1) - 1), f"vector={given.vector}", "use a shorter one")
-    # Long work is bound by its arithmetic, and gains little from wide accesses.
-    most = min(16, EASY_LENGTH // max(work.length, 1), work.elements_at_once(wave_registers(target, prod(waves))))
-    vector, reduction = _floor_power(min(max(widths, default=1), most)), reduction_of(graph)
-    schedule = Schedule(waves=waves, vector=given.vector or vector, store=given.store, problem=given.problem)
-    return _reducing(graph, schedule, reduction, most) if reduction else schedule
-
-
-def _reducing(graph: KernelGraph, schedule: Schedule, reduction: Reduction, most: int) -> Schedule:
-    """Its tile counts vectors of results, the results in each, and the depth. A lane takes up to `most` elements."""
-    assert schedule.waves and schedule.vector
-    given, lanes = graph.schedule, prod(schedule.waves) * graph.target.wave_size
-    if lanes & lanes - 1:
-        raise ScheduleError(f"a reduction needs a power of two of waves, not {schedule.waves}")
-    size, (results, _, depth) = reduction.operation.size, given.problem or (_TYPICAL_SIZE,) * 3
-    depth = size.value if isinstance(size, Literal) else depth
-    vector = given.vector or (1 if reduction.is_contiguous else schedule.vector)
-    slots = max(_floor_power(min(most, _REDUCED_SLOTS) // vector), 1)
-    if reduction.is_contiguous:
-        sharing = min(_floor_power(2 * -(-depth // slots) - 1), lanes)
-    else:  # A wave still reads whole cache lines, and few results leave lanes over for the depth.
-        sharing = min(lanes // min(_floor_power(2 * -(-results // vector) - 1), _LANES_ACROSS), _floor_power(depth))
-    slots = min(slots, _floor_power(2 * -(-depth // sharing) - 1), LONGEST_SIDE // sharing)
-    workgroups = given.stream_k and (given.workgroups or graph.target.compute_units)
-    sharing_fields = {"stream_k": given.stream_k, "workgroups": workgroups or None, "split_k": given.split_k}
-    return evolve(schedule, vector=vector, tile=(lanes // sharing, vector, sharing * slots), **sharing_fields)  # type: ignore[arg-type]
-
-
-def _floor_power(count: int) -> int:
-    return 1 << max(count, 1).bit_length() - 1
+    yield from product_schedules(graph, found) if found else [linear_schedule(graph)]

@@ -1,34 +1,29 @@
-"""The schedules that a kernel can have on the tensor cores, given the fields that its user fixed."""
+"""The schedules in which TMA feeds the tensor cores."""
 
 from collections.abc import Iterator
 from itertools import product as combinations
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
-from attrs import asdict, evolve
+from attrs import evolve
 
 from rrfunc.analysis.products import (
     Operand,
     Product,
-    after_products,
-    in_loops,
     instruction_for,
     instructions_for,
-    may_share_a_loop,
 )
 from rrfunc.analysis.tensors import STORES, output_view, views
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.ir.schedule import Schedule
 from rrfunc.numerics.dtypes import bf16
-from rrfunc.schedule.choices import MOST_MULTIPLIES, wave_schedules
-from rrfunc.schedule.code_size import LEAST_SLOTS, ElementWork, check_length, length_penalty
-from rrfunc.schedule.hopper.costs import BULK_RATE, DIRECT_RATE, TURNED_RATE, Results, Stream, Work, launch_cycles
+from rrfunc.schedule.costs import Plan, Stream, Work
 from rrfunc.schedule.hopper.routes import BULK, COPIED, is_decoded, route_of
 from rrfunc.schedule.hopper.tma import MOST_AXES, SPARE_LDS, is_reachable, stores_in_bulk, tma_bytes
+from rrfunc.schedule.space import MOST_INSTRUCTIONS, Option, Shape, Space
 from rrfunc.schedule.staging import CHUNK_BYTES, WIDEST_SPAN
 from rrfunc.schedule.tiling import first_side
-from rrfunc.schedule.workload import Workload
+from rrfunc.schedule.wave_space import WaveSpace
 from rrfunc.targets import Instruction, Mma, Nvidia
 from rrfunc.targets.instructions import lanewise
 from rrfunc.targets.nvidia import WAVE_ROWS
@@ -49,21 +44,18 @@ _SETTLED |= {"pad_a": (0, 0), "pad_b": (0, 0), "xcc_remap": 1}
 _STAGED_STORE, _DIRECT_STORE = "VGPRToGlobalMemoryViaLDSWithBuffer", "VGPRToGlobalMemoryWithGlobal"
 
 
-class _Shape(NamedTuple):
-    instructions: list[Instruction]
-    waves: tuple[int, int]
-    tile: tuple[int, int, int]
-
-    @property
-    def first(self) -> int:
-        return first_side(self.instructions[0].shape, self.waves)
+_MOST_MULTIPLIES, _LDS_BYTES_PER_CYCLE = MOST_INSTRUCTIONS // 4, 128
+_BULK_RATE, _TRANSPOSED_RATE, _DIRECT_RATE = 48, 12, 6
+"""The bytes that a multiprocessor stores in a cycle, by each route."""
 
 
-def schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Iterator[Schedule]:
+def _first(shape: Shape) -> int:
+    return first_side(shape.instructions[0].shape, shape.waves)
+
+
+def space_of(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Space:
     """Types that the tensor cores do not take are multiplied in the lanes, as on any target."""
-    given, asked = graph.schedule, graph
-    if given.fuse_loops is None and may_share_a_loop(found):
-        graph = evolve(graph, schedule=(given := evolve(given, fuse_loops=True)))
+    given = graph.schedule
     offered = [
         {each.shape: each for each in reversed(instructions_for(target, product)) if isinstance(each, Mma)}
         for product in found
@@ -73,19 +65,13 @@ def schedules(target: Nvidia, graph: KernelGraph, found: list[Product]) -> Itera
         shape = given.instruction or lanewise(found[0].accumulator, target.wave_size).shape
         if isinstance(instruction_for(target, found[0], shape), Mma):
             raise ScheduleError(f"the instruction {shape} needs at most {MOST_AXES} axes, and must suit every product")
-        yield from wave_schedules(target, evolve(asked, schedule=evolve(asked.schedule, instruction=shape)), found)
-        return
+        return WaveSpace(evolve(graph, schedule=evolve(given, instruction=shape)), found)
     depths = {shape[2] for shape in shapes}
     is_exact = not any(product.accumulator.is_float for product in found)
     may_be_deep = (is_exact or _hides_narrow_sums(graph)) and (given.tile or (0, 0, 0))[2] % max(depths) == 0
     depth = max(depths) if may_be_deep else min(depths)
     shapes = [given.instruction] if given.instruction else [shape for shape in shapes if shape[2] == depth]
-    chooser = _Chooser(graph, found)
-    ranked = sorted(chooser.choices([[each[shape] for each in offered] for shape in shapes]), key=lambda c: c[0])
-    if not ranked:
-        raise chooser.refusal
-    fixed = asdict(given, recurse=False, filter=lambda _, value: value is not None)
-    yield from (Schedule(**_SETTLED | fields | fixed) for _, fields in ranked)
+    return _TensorCoreSpace(graph, found, [[each[shape] for each in offered] for shape in shapes])
 
 
 def _hides_narrow_sums(graph: KernelGraph) -> bool:
@@ -94,16 +80,13 @@ def _hides_narrow_sums(graph: KernelGraph) -> bool:
     return all(dtype.is_float and dtype.mantissa_bits <= bf16.mantissa_bits for dtype in types)
 
 
-class _Chooser:
-    def __init__(self, graph: KernelGraph, found: list[Product]) -> None:
-        self._target, self._given, self._products = graph.target, graph.schedule, found
-        given = graph.schedule
-        self._workload = Workload.of(graph, found[0], given)
-        self._loops = {each.statement.tag: n for n, loop in enumerate(in_loops(found, given)) for each in loop}
-        self._outputs = views(graph, STORES)
-        self._epilogue = ElementWork.of(graph, after_products(graph.program, found)).length
+class _TensorCoreSpace(Space):
+    def __init__(self, graph: KernelGraph, found: list[Product], offered: list[list[Instruction]]) -> None:
+        """`offered` has, for each shape of instruction, that of each product."""
+        super().__init__(graph, found)
+        given, self._outputs = self.given, views(graph, STORES)
+        self._offered = [[each[found.index(loop[0])] for loop in self.loops] for each in offered]
         self._in_bulk = [stores_in_bulk(self._outputs, second) for second in (0, 1)]
-        self.refusal = ScheduleError(f"no instruction of {graph.target} divides the tile {given.tile} among its waves")
         for name, value in _SETTLED.items():
             if getattr(given, name) not in (None, value):
                 raise ScheduleError(f"on the tensor cores of {graph.target}, {name} can only be {value}")
@@ -112,7 +95,7 @@ class _Chooser:
         self._check_sharing()
 
     def _check_sharing(self) -> None:
-        given = self._given
+        given = self.given
         if given.cluster not in (None, (1, 1)) and not self._may_cluster(given.cluster):
             raise ScheduleError(
                 f"cluster={given.cluster} must be (2, 1) or (1, 2), without stream_k, with an even `workgroups` "
@@ -120,22 +103,17 @@ class _Chooser:
             )
 
     def _may_cluster(self, cluster: Any) -> bool:
-        given = self._given
+        given = self.given
         axis, width = given.workgroup_mapping or (cluster.index(2), _BAND)
         is_paired = axis == cluster.index(2) and width > 0 and width % 2 == 0
         return cluster != (2, 2) and is_paired and not given.stream_k and (given.workgroups or 0) % 2 == 0
 
-    def choices(self, offered: list[list[Instruction]]) -> Iterator[tuple[float, dict[str, Any]]]:
-        for instructions in offered:
-            for shape in self._shapes(instructions):
-                try:
-                    yield from self._choices_for(shape)
-                except ScheduleError as refusal:
-                    self.refusal = refusal
+    def tiers(self) -> Iterator[tuple[Iterator[Shape], bool]]:
+        yield (shape for instructions in self._offered for shape in self._shapes(instructions)), True
 
-    def _shapes(self, instructions: list[Instruction]) -> Iterator[_Shape]:
-        given, instruction = self._given, instructions[0]
-        in_lds = instruction.intrinsic == "wgmma"
+    def _shapes(self, instructions: list[Instruction]) -> Iterator[Shape]:
+        given, instruction = self.given, instructions[0]
+        in_lds = instruction.reads_lds
         if not (in_lds or given.instruction or self._decodes(instructions)):
             return
         pairs = [(4, 1), (8, 1), *[(4, 2)] * bool(given.tile), *[(2, 1), (1, 1)] * (not in_lds)]
@@ -146,7 +124,7 @@ class _Chooser:
                 continue
             if given.tile:
                 if not any(size % unit for size, unit in zip(given.tile, (*rows, instruction.k), strict=True)):
-                    yield _Shape(instructions, waves, given.tile)
+                    yield Shape(instructions, waves, given.tile)
                 continue
             line = 8 * WIDEST_SPAN // instruction.a.bits
             widths = (1, 2, 4, 8) if not in_lds else (1, 2) if line > 64 and rows[1 - first] > 64 else (1,)
@@ -157,34 +135,34 @@ class _Chooser:
                     depths = (
                         (2 * line, 4 * line, 8 * line) if not in_lds else (line, 2 * line)[: 1 + (m * n <= 128 * 128)]
                     )
-                    yield from (_Shape(instructions, waves, (m, n, depth)) for depth in depths)
+                    yield from (Shape(instructions, waves, (m, n, depth)) for depth in depths)
 
     def _covers(self, m: int, n: int, first: int) -> Iterator[tuple[int, int, int]]:
-        return zip((m, n), self._workload.problem, (64, 16) if first == 0 else (16, 64), strict=False)
+        return zip((m, n), self.workload.problem, (64, 16) if first == 0 else (16, 64), strict=False)
 
     def _decodes(self, instructions: list[Instruction]) -> bool:
-        pairs = zip(self._products, instructions, strict=True)
-        return any(is_decoded(operand, each) for product, each in pairs for operand in product.operands)
+        pairs = zip(self.loops, instructions, strict=True)
+        return any(is_decoded(operand, each) for loop, each in pairs for it in loop for operand in it.operands)
 
-    def _trip(self, shape: _Shape) -> tuple[Work, int, dict[str, str]]:
-        """What it takes, its bytes of LDS, and the load paths."""
+    def work(self, shape: Shape) -> Work:
+        self._check_registers(shape)
         tile, waves, count = shape.tile, shape.waves, prod(shape.waves)
         multiplies = others = reads = 0.0
-        streams, size, paths, staged = [], 0, dict[str, str](), set[object]()
-        for product, instruction in zip(self._products, shape.instructions, strict=True):
-            in_lds, issued = instruction.intrinsic == "wgmma", prod(tile) // prod(instruction.shape)
-            if issued > MOST_MULTIPLIES:
+        streams, size, staged = [], 0, set[object]()
+        for number, product, instruction in self._each_product(shape):
+            in_lds, issued = instruction.reads_lds, prod(tile) // prod(instruction.shape)
+            if issued > _MOST_MULTIPLIES:
                 raise ScheduleError(
-                    f"the tile {tile} takes {issued} instructions a trip; the limit is {MOST_MULTIPLIES}"
+                    f"the tile {tile} takes {issued} instructions a trip; the limit is {_MOST_MULTIPLIES}"
                 )
             slowdown = 1.6 if not in_lds else (1.1 if count > 4 else 1.5) if _is_promoted(instruction) else 1
             multiplies += issued * max(instruction.cycles, 16 * in_lds) * slowdown
             reads += in_lds * issued * (instruction.m + instruction.n) * 32
             others += 4 * issued * (not in_lds)
             for operand in product.operands:
-                loaded = self._streams(operand, instruction, tile, paths)
+                loaded = self._streams(operand, instruction, tile, {})
                 # What is copied to scratch is copied for each product.
-                key = self._loops[product.statement.tag], operand.side, *((it.user, it.axes) for it in operand.views)
+                key = number, operand.side, *((it.user, it.axes) for it in operand.views)
                 if key in staged and not loaded[0].source_bits:
                     continue
                 staged.add(key)
@@ -194,13 +172,24 @@ class _Chooser:
                 reads += elements * loaded[0].bits / 8
                 in_lanes = is_decoded(operand, instruction) and not loaded[0].source_bits
                 others += elements / 32 * (_DECODING_INSTRUCTIONS * in_lanes + 0.15)
-        return Work(multiplies, others / min(count * 0.6, 2.5), reads, streams), size, paths
+        return Work(multiplies, others / min(count * 0.6, 2.5), reads / _LDS_BYTES_PER_CYCLE, 0, streams, "tma", size)
+
+    def _each_product(self, shape: Shape) -> Iterator[tuple[int, Product, Instruction]]:
+        """With the number of its loop, and its instruction."""
+        return ((number, it, shape.instructions[number]) for number, loop in enumerate(self.loops) for it in loop)
+
+    def _paths(self, shape: Shape) -> dict[str, str]:
+        paths: dict[str, str] = {}
+        for _, product, instruction in self._each_product(shape):
+            for operand in product.operands:
+                self._streams(operand, instruction, shape.tile, paths)
+        return paths
 
     def _streams(self, operand: Operand, instruction: Instruction, tile: Any, paths: dict[str, str]) -> list[Stream]:
         """Several products share the paths, so each is that which suits them all."""
         name, bits, scales = f"load_{operand.name}", operand.data.user.bits, operand.scales
-        path = getattr(self._given, name)
-        siblings = [product.operands[operand.side] for product in self._products]
+        path = getattr(self.given, name)
+        siblings = [product.operands[operand.side] for product in self.products]
         is_whole = not any(
             tile[2] * each.data.user.bits % 128 or (each.scales and each.is_cut(each.scales, tile)) for each in siblings
         )
@@ -217,76 +206,73 @@ class _Chooser:
         if scales is None:
             return [Stream(operand.side, bits, 0)]
         name, scale_bits = f"load_scale_{operand.name}", scales.user.bits / operand.block
-        is_direct = is_reachable(scales) and scales.fast_axis == operand.k_axis and len(self._products) == 1
+        is_direct = is_reachable(scales) and scales.fast_axis == operand.k_axis and len(self.products) == 1
         is_direct &= tile[2] * scale_bits % (8 * CHUNK_BYTES) == 0 and not operand.is_broadcast(scales)
-        paths[name] = getattr(self._given, name) or (BULK if is_direct else "GlobalToVGPR")
+        paths[name] = getattr(self.given, name) or (BULK if is_direct else "GlobalToVGPR")
         if "ToLDS" in paths[name] and not (is_direct and paths[name] == BULK):
             raise ScheduleError(f"these scales cannot go through LDS in 16-byte units; use {name}='GlobalToVGPR'")
         return [Stream(operand.side, bits, 0), *[Stream(operand.side, scale_bits, 0)] * (paths[name] == BULK)]
 
-    def _check_registers(self, shape: _Shape) -> None:
+    def _check_registers(self, shape: Shape) -> None:
         count = prod(shape.waves)
         if count not in _SUM_REGISTERS:
             raise ScheduleError(f"{shape.waves} waves are {count}, and must be one of {tuple(_SUM_REGISTERS)}")
-        needed = len(self._products) * shape.tile[0] * shape.tile[1] // (32 * count)
+        needed = len(self.products) * shape.tile[0] * shape.tile[1] // (32 * count)
         needed += max(each.result_slots * _is_promoted(each) for each in shape.instructions)
-        is_free = self._given.tile is None and shape.instructions[0].intrinsic != "wgmma"
+        is_free = self.given.tile is None and not shape.instructions[0].reads_lds
         if needed > (most := 64 if is_free else _SUM_REGISTERS[count]):
             raise ScheduleError(
                 f"the tile {shape.tile} on {shape.waves} waves needs {needed} registers for its sums in each lane, "
                 f"and can have {most}; shrink the tile"
             )
 
-    def _store(self, shape: _Shape, parts: int) -> str:
-        second = 1 - shape.first
+    def _store(self, shape: Shape, parts: int) -> str:
+        second = 1 - _first(shape)
         may_stage = shape.tile[second] // shape.waves[second] % STAGED_COLUMNS == 0 and parts == 1
-        if "ViaLDS" in (self._given.store or "") and not may_stage:
+        if "ViaLDS" in (self.given.store or "") and not may_stage:
             raise ScheduleError(
                 f"a store through LDS needs no split_k, and a multiple of {STAGED_COLUMNS} rows of the instruction's "
                 f"second operand in each wave; use store={_DIRECT_STORE!r}"
             )
-        return self._given.store or (_STAGED_STORE if may_stage and self._runs_along(shape) else _DIRECT_STORE)
+        return self.given.store or (_STAGED_STORE if may_stage and self._runs_along(shape) else _DIRECT_STORE)
 
-    def _choices_for(self, shape: _Shape) -> Iterator[tuple[float, dict[str, Any]]]:
-        target, given, tile = self._target, self._given, shape.tile
-        self._check_registers(shape)
-        work, stage_bytes, paths = self._trip(shape)
-        slots = tile[0] * tile[1] // (prod(shape.waves) * target.wave_size)
-        check_length(self._epilogue * (slots - LEAST_SLOTS), f"the tile {tile} on {shape.waves} waves", "shrink it")
-        counts = self._workload.tile_counts(tile)
-        tiles = counts[0] * counts[1] * self._workload.batch
+    def options(self, shape: Shape, work: Work) -> Iterator[Option]:
+        target, given, tile, waves = self.target, self.given, shape.tile, prod(shape.waves)
+        counts, paths = self.workload.tile_counts(tile), self._paths(shape)
+        tiles = counts[0] * counts[1] * self.workload.batch
         may_split = given.problem and not (given.tile or given.stream_k or given.workgroups or given.store)
-        spread = min(target.compute_units // tiles, counts[2] // 2) if may_split and len(self._products) == 1 else 1
+        spread = min(target.compute_units // tiles, counts[2] // 2) if may_split and len(self.loops) == 1 else 1
         clusters = [each for each in ((2, 1), (1, 2)) if counts[each.index(2)] > 1 and self._may_cluster(each)]
-        most_stages = (
-            8 if shape.instructions[0].intrinsic == "wgmma" else min(max(_BYTES_IN_FLIGHT // stage_bytes, 2), 8)
+        most_stages = 8 if shape.instructions[0].reads_lds else min(max(_BYTES_IN_FLIGHT // work.lds_bytes, 2), 8)
+        stored = sum(view.user.bits for view in self._outputs) / 8
+        doubt = (1.5 if "GlobalToVGPR" in paths.values() else 1) * (
+            1.03 if waves < 8 and tile[0] * tile[1] > 128 * 128 else 1
         )
         for parts in [given.split_k] if given.split_k else sorted({1, max(spread, 1)}):
             store = self._store(shape, parts)
-            staging = (
-                prod(shape.waves) * STAGING_BYTES * max(len(self._outputs), len(self._products)) * ("ViaLDS" in store)
+            staging = waves * STAGING_BYTES * max(len(self._outputs), len(self.products)) * ("ViaLDS" in store)
+            stages = given.stages or max(
+                min((target.lds_bytes - SPARE_LDS - staging) // work.lds_bytes, most_stages), 1
             )
-            stages = given.stages or max(min((target.lds_bytes - SPARE_LDS - staging) // stage_bytes, most_stages), 1)
-            if (needed := stages * stage_bytes + staging + SPARE_LDS) > target.lds_bytes:
-                raise ScheduleError(
-                    f"the tile {tile} with stages={stages} needs {needed} bytes of LDS, and {target} has "
-                    f"{target.lds_bytes}; shrink the tile or use fewer stages"
-                )
-            rate = (BULK_RATE if self._in_bulk[1 - shape.first] else TURNED_RATE) if staging else DIRECT_RATE
-            results = Results(sum(view.user.bits for view in self._outputs) / 8, rate)
+            rate = (_BULK_RATE if self._in_bulk[1 - _first(shape)] else _TRANSPOSED_RATE) if staging else _DIRECT_RATE
             for cluster in [given.cluster] if given.cluster else [(1, 1), *clusters]:
-                cycles = launch_cycles(target, *self._workload, work, tile, stages, cluster, parts, results)
-                cycles *= 1.5 if "GlobalToVGPR" in paths.values() else 1
-                cycles *= 1.03 if prod(shape.waves) < 8 and tile[0] * tile[1] > 128 * 128 else 1
-                cycles *= length_penalty(self._epilogue * slots)
-                fields = {"instruction": shape.instructions[0].shape, "tile": tile, "waves": shape.waves, "unroll": 1}
-                fields |= {"stages": stages, "store": store, "cluster": cluster, "split_k": parts, **paths}
-                axis = cluster.index(2) if 2 in cluster else int(tile[0] > tile[1])
-                fields["workgroup_mapping"] = axis, _BAND if tile[axis] <= 128 else _BAND // 2
-                yield cycles, fields | {"workgroups": target.compute_units if parts == 1 else None}
+                plan = Plan(stages, stored, rate, None, parts, cluster)
+                yield Option(plan, doubt, staging + SPARE_LDS, (("store", store), *paths.items()))
 
-    def _runs_along(self, shape: _Shape) -> bool:
-        return self._outputs[0].fast_axis == -1 - shape.first
+    def fields(self, shape: Shape, option: Option) -> dict[str, Any]:
+        tile, cluster, parts = shape.tile, option.plan.cluster, option.plan.parts
+        axis = cluster.index(2) if 2 in cluster else int(tile[0] > tile[1])
+        return (_SETTLED | dict(option.fields)) | {
+            "instruction": shape.instructions[0].shape,
+            "unroll": 1,
+            "cluster": cluster,
+            "split_k": parts,
+            "workgroup_mapping": (axis, _BAND if tile[axis] <= 128 else _BAND // 2),
+            "workgroups": self.target.compute_units if parts == 1 else None,
+        }
+
+    def _runs_along(self, shape: Shape) -> bool:
+        return self._outputs[0].fast_axis == -1 - _first(shape)
 
 
 def _is_promoted(instruction: Instruction) -> bool:
