@@ -46,9 +46,14 @@ class Command:
         tag = len(self.operations)
         check_length(tag + 1)
         types = self.types.append(infer(operation, self.types, self.operations))
+        return Command.of_known_types(self.operations.append(operation), self.name, types), tag
+
+    @staticmethod
+    def of_known_types(operations: PVector[Operation], name: str, types: PVector[ValueType]) -> "Command":
+        """Nothing is checked again."""
         command = Command.__new__(Command)
-        command.__attrs_init__(self.operations.append(operation), self.name, types)
-        return command, tag
+        command.__attrs_init__(operations, name, types)
+        return command
 
     @property
     def outputs(self) -> dict[int, Tensor]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from attrs import evolve
+from pyrsistent import pvector
 
 from rrfunc.errors import CommandError
 from rrfunc.frontend import operations as ops
@@ -76,4 +77,4 @@ def _output(value: ValueType, inputs: Sequence[Tensor]) -> Tensor:
 
 def _with_linear_loads(command: Command) -> Command:
     linear = [ops.LoadLinear(each.source) if isinstance(each, ops.LoadTiled) else each for each in command.operations]
-    return Command(linear, command.name)
+    return Command.of_known_types(pvector(linear), command.name, command.types)

@@ -117,8 +117,11 @@ def _contraction(_: ops.Operation, links: Links) -> Effects:
 
 @effects_of.register(ops.Assign)
 def _assign(assign: ops.Assign, links: Links) -> Effects:
-    written = links["DEST"], range(assign.slot, assign.slot + assign.count)
-    return Effects(_values_read([assign.expression], assign.count), (written,))
+    """Every pass asks this of every assignment, so what an expression reads is kept with it."""
+    known = assign.expression.__dict__.setdefault("reads", {})
+    if (reads := known.get(assign.count)) is None:
+        reads = known[assign.count] = _values_read([assign.expression], assign.count)
+    return Effects(reads, ((links["DEST"], range(assign.slot, assign.slot + assign.count)),))
 
 
 @effects_of.register((ops.LoadGlobal, ops.LoadLDSTile))

@@ -27,7 +27,7 @@ class _Interned(type):
         if not keywords and (found := _interned.get((cls, *arguments))) is not None:
             return found
         made = super().__call__(*arguments, **keywords)
-        values = made.values()
+        values = made.__dict__["arguments"] = tuple([made.__dict__[name] for name in made.__match_args__])
         made.__dict__["operands"] = tuple([value for value in values if isinstance(value, Expr)])
         made.__dict__.setdefault("dtype", result_type(made))
         with _interning:
@@ -43,7 +43,7 @@ class Expr(metaclass=_Interned):
 
     def values(self) -> tuple[Any, ...]:
         """The constructor's arguments."""
-        return tuple([self.__dict__[name] for name in self.__match_args__])
+        return self.__dict__["arguments"]  # type: ignore[no-any-return]
 
     def __add__(self, other: "Expr | int") -> "Expr":
         return Add(self, like(self, other))

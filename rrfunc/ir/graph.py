@@ -197,7 +197,7 @@ class KernelGraph:
             try:
                 program = self._block(self.root, Body)
             except RecursionError:
-                raise GraphError("an operation is inside its own body") from None
+                raise GraphError("an operation is inside its own body, or bodies nest hundreds deep") from None
             self.control.memo["program"] = self.mapper, program
         return program  # type: ignore[no-any-return]
 
@@ -225,7 +225,8 @@ class KernelGraph:
         block = []
         while ready:
             tag = heapq.heappop(ready)
-            inner = self._block(tag, Body), self._block(tag, Else)
+            has_body = bool(self.control.edges_from(tag, (Body, Else)))
+            inner = (self._block(tag, Body), self._block(tag, Else)) if has_body else ((), ())
             block.append(Statement(self.control.node(tag, Operation), self.mapper.get(tag, NO_LINKS), *inner, tag))
             for after in following(tag, Sequence):
                 waiting[after] -= 1

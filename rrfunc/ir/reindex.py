@@ -21,8 +21,9 @@ def rewrite_expressions(graph: KernelGraph, rule: Rule) -> KernelGraph:
     apply = rewriter(rule)
 
     def rewritten(part: Hypergraph[Node]) -> Hypergraph[Node]:
-        nodes = {tag: map_expressions(node, apply) for tag, node in sorted(part.nodes.items())}
-        return part if nodes == part.nodes else evolve(part, nodes=pmap(nodes))
+        old, edges = part.entries
+        nodes = {tag: map_expressions(old[tag], apply) for tag in sorted(old)}
+        return part if nodes == old else part.holding(nodes, dict(edges), part.next_tag)
 
     return evolve(
         graph,

@@ -109,9 +109,10 @@ class ReduceTile(TileOperation):
 class InBatches(TileOperation):
     """Runs its element-wise body for `size` slots at a time, from each of `firsts`, to spare registers.
 
-    Only `at_once` slots of a batch are computed together.
+    Only `at_once` slots of a batch are computed together. If `rolled`, a loop does so, and the code is there only once.
     """
 
     firsts: tuple[int, ...]
     size: int
     at_once: int
+    rolled: bool = False

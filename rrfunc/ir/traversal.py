@@ -32,7 +32,9 @@ def postorder(root: Expr, known: Container[Expr] = ()) -> Iterator[Expr]:
 def map_operands(expr: Expr, function: Rule) -> Expr:
     if not expr.operands:
         return expr
-    return type(expr)(*[function(value) if isinstance(value, Expr) else value for value in expr.values()])
+    old = expr.values()
+    new = [function(value) if isinstance(value, Expr) else value for value in old]
+    return expr if all(map(is_, new, old)) else type(expr)(*new)
 
 
 def rewriter(rule: Rule) -> Rule:
@@ -41,7 +43,10 @@ def rewriter(rule: Rule) -> Rule:
 
     def apply(root: Expr) -> Expr:
         if root not in done:
-            for expr in postorder(root, done):
+            is_shallow = not any(each.operands for each in root.operands)  # As most are, and those need no stack.
+            for expr in [*root.operands, root] if is_shallow else postorder(root, done):
+                if expr in done:
+                    continue
                 done[expr] = result = rule(map_operands(expr, done.__getitem__))
                 if not isinstance(result, Expr):
                     raise GraphError(f"a rule returned {result!r} for {expr!r}; return what it leaves unchanged")

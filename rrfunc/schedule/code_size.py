@@ -55,7 +55,7 @@ class ElementWork(NamedTuple):
 
     @staticmethod
     def of(graph: KernelGraph, program: Iterable[Statement]) -> "ElementWork":
-        nodes, length, held, most, waiting = graph.coordinates.nodes, 0, 0, 0, 0
+        nodes, length, held, most, waiting = graph.coordinates.entries[0], 0, 0, 0, 0
         live: dict[int, tuple[int, int]] = {}
         for place, each in enumerate(reversed(list(walk(tuple(program))))):
             reads, writes = effects(each)

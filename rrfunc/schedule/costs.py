@@ -84,7 +84,8 @@ class Plan(NamedTuple):
 
 def launch_cycles(target: Target, load: Workload, tile: Tile, waves: int, work: Work, plan: Plan) -> float:
     timing, units = _BY_TMA if work.copy == "tma" else _BY_WAVES, target.compute_units
-    counts = [-(-count // n) * n for count, n in zip(load.tile_counts(tile), (*plan.cluster, 1), strict=True)]
+    (m, n, k), cluster = load.tile_counts(tile), plan.cluster
+    counts = m + -m % cluster[0], n + -n % cluster[1], k
     tiles, iterations = counts[0] * counts[1] * load.batch * plan.parts, -(-counts[2] // plan.parts)
     per_unit = -(-(plan.workers or tiles) // units)
     together = min(_residents(target, work, waves, plan.stages), per_unit)
@@ -94,8 +95,8 @@ def launch_cycles(target: Target, load: Workload, tile: Tile, waves: int, work: 
     for side, bits, _ in work.streams:
         lines, width = tile[side] / plan.cluster[1 - side], tile[2] * bits / 8
         fetching += lines * width / BYTES_PER_CYCLE
-        # If there are few tiles, the last one sets the pace.
-        edge += min(counts[side] * tile[side] - load.problem[side], lines) * width / min(rounds, counts[side])
+        if work.copy == "tma":  # If there are few tiles, the last one sets the pace.
+            edge += min(counts[side] * tile[side] - load.problem[side], lines) * width / min(rounds, counts[side])
     fetching = max(fetching, 16 * work.loads)
     each, awaited = _iteration(timing, work, plan.stages, together, fetching, edge / _ZEROS_PER_CYCLE)
 

@@ -30,7 +30,8 @@ class Workload(NamedTuple):
         )
 
     def tile_counts(self, tile: tuple[int, int, int]) -> list[int]:
-        return [max(-(-size // side), 1) for size, side in zip(self.problem, tile, strict=True)]
+        m, n, k = self.problem
+        return [-(-m // tile[0]) or 1, -(-n // tile[1]) or 1, -(-k // tile[2]) or 1]
 
 
 def _size(size: Expr, default: int) -> int:

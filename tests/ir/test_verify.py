@@ -18,6 +18,7 @@ def translated():
 
 
 TRANSLATED = translated()
+TILED = rr.default_pipeline().before("lower_lanes")(TRANSLATED)
 LOWERED = rr.default_pipeline().until("swizzle_lds")(TRANSLATED)
 
 
@@ -31,8 +32,15 @@ def edited(graph, part, **changes):
     return evolve(graph, **{part: evolve(old, **new, next_tag=old.next_tag + 1)})
 
 
-def first(graph, kind):
-    return next(each for each in ir.walk(graph.program) if isinstance(each.operation, kind))
+def first(graph, kind, place=0):
+    return [each for each in ir.walk(graph.program) if isinstance(each.operation, kind)][place]
+
+
+def with_layout(change):
+    """Of the tile that holds the bias."""
+    tag = first(TILED, ir.LoadTile, -1).links["TILE"]
+    tile = TILED.coordinates.nodes[tag]
+    return edited(TILED, "coordinates", nodes={tag: evolve(tile, layout=change(tile.layout))}), tag
 
 
 def with_control_edge(graph, edge):
@@ -123,13 +131,18 @@ DAMAGE = [
     ("reads_follow_writes", without(T, ir.TensorContraction), ASSIGN.tag),
     ("reads_follow_writes", without(L, ir.StoreLDSTile), None),
     ("conflicts_are_ordered", *unordered(T)),
+    ("layouts_cover_tiles", *with_layout(lambda it: evolve(it, axes=(it.axes[0][1:], it.axes[1])))),
+    ("layouts_cover_tiles", *with_layout(lambda it: evolve(it, axes=(it.axes[0], it.axes[0])))),
+    ("tiles_agree", with_layout(lambda it: evolve(it, axes=it.axes[::-1]))[0], first(TILED, ir.Assign, -1).tag),
+    ("tiles_agree", with_layout(lambda _: None)[0], first(TILED, ir.LoadTile, -1).tag),
+    ("tiles_agree", *with_operation(TILED, ir.StoreTile, axes=first(TILED, ir.StoreTile).operation.axes[:1] * 3)),
     ("outputs_are_stored", without(T, ir.StoreTiled), T.root),
     ("outputs_are_stored", *with_link(T, ir.StoreTiled, "USER", LOAD.links["USER"])),
 ]
 
 
 def test_sound_graphs_have_no_violations_and_every_invariant_is_tested():
-    assert rr.verify(TRANSLATED) == rr.verify(LOWERED) == ()
+    assert rr.verify(TRANSLATED) == rr.verify(TILED) == rr.verify(LOWERED) == ()
     assert {name for name, _, _ in DAMAGE} == set(INVARIANTS)
 
 
@@ -141,7 +154,7 @@ def test_the_invariant_fires_and_the_graph_can_still_be_looked_at(name, graph, t
 
 
 @settings(max_examples=examples(150))
-@given(st.sampled_from([TRANSLATED, LOWERED]), st.sampled_from(["control", "coordinates"]), st.data())
+@given(st.sampled_from([TRANSLATED, TILED, LOWERED]), st.sampled_from(["control", "coordinates"]), st.data())
 def test_verify_reports_and_never_raises_whatever_is_put_in_the_wrong_place(graph, part, data):
     which = data.draw(st.sampled_from(["nodes", "edges"]))
     found = getattr(getattr(graph, part), which)

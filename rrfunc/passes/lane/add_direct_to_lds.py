@@ -3,7 +3,8 @@
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.dimensions import User
 from rrfunc.ir.editor import Editor
-from rrfunc.ir.graph import KernelGraph, Statement
+from rrfunc.ir.effects import effects
+from rrfunc.ir.graph import KernelGraph, Statement, walk
 from rrfunc.ir.operations import LoadGlobal, LoadTileDirect2LDS, StoreLDSTile
 from rrfunc.passes.declaration import declare_pass
 from rrfunc.passes.lane.main_loops import rewrite_main_loops
@@ -30,6 +31,13 @@ def add_direct_to_lds(graph: KernelGraph) -> KernelGraph:
             if is_direct(each) and isinstance(each.operation, StoreLDSTile)
         }
         parts = {tile for tile, _ in stores}
+        for each in walk(loop.body) if parts else ():
+            is_copy = isinstance(each.operation, LoadGlobal) or is_direct(each)
+            if not is_copy and any(tag in parts for places in effects(each) for tag, _ in places):
+                raise ScheduleError(
+                    f"{type(each.operation).__name__} {each.tag} uses a tile on its way to LDS, and under 'BufferToLDS' "
+                    "that is never in registers; use 'BufferToLDSViaVGPR'"
+                )
         body = []
         for each in loop.body:
             if isinstance(each.operation, LoadGlobal) and each.links["TILE"] in parts:

@@ -30,7 +30,7 @@ from rrfunc.passes.tile.grid import MOST_TILES, Grid, set_coordinates
 from rrfunc.passes.tile.products import ProductLoop
 from rrfunc.passes.tile.results import Results, place_results
 from rrfunc.schedule.budget import wave_registers
-from rrfunc.schedule.code_size import ElementWork
+from rrfunc.schedule.code_size import EASY_LENGTH, ElementWork
 from rrfunc.schedule.tiling import Tiling, tiling_of
 from rrfunc.targets import Mma
 
@@ -71,7 +71,9 @@ def lower_tiles(graph: KernelGraph) -> KernelGraph:
     finishing = _epilogue(editor, epilogue, results, accumulators, numbers)
     if is_straight(graph, epilogue):
         firsts, size = _batches(graph, tiling, results, epilogue)
-        finishing = (statement(InBatches(firsts, size, work.elements_at_once(room)), *finishing),)
+        at_once, rolled = work.elements_at_once(room), work.length * tiling.result_slots > EASY_LENGTH
+        at_once = min(at_once, EASY_LENGTH // (2 * work.length)) if rolled else at_once
+        finishing = (statement(InBatches(firsts, size, at_once, rolled), *finishing),)
     lowered = prune(grid.finish(scalars, set_coordinates(values, [*body, *finishing])))
     return work.noting_spills(lowered, room, tiling.result_slots)
 

@@ -17,7 +17,7 @@ from rrfunc.analysis.tensors import STORES, output_view, views
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.numerics.dtypes import bf16
-from rrfunc.schedule.costs import Plan, Stream, Work
+from rrfunc.schedule.costs import Plan, Stream, Tile, Work
 from rrfunc.schedule.hopper.routes import BULK, COPIED, is_decoded, route_of
 from rrfunc.schedule.hopper.tma import MOST_AXES, SPARE_LDS, is_reachable, stores_in_bulk, tma_bytes
 from rrfunc.schedule.space import MOST_INSTRUCTIONS, Option, Shape, Space
@@ -86,6 +86,7 @@ class _TensorCoreSpace(Space):
         super().__init__(graph, found)
         given, self._outputs = self.given, views(graph, STORES)
         self._offered = [[each[found.index(loop[0])] for loop in self.loops] for each in offered]
+        self._routed: dict[object, tuple[list[Stream], dict[str, str]]] = {}
         self._in_bulk = [stores_in_bulk(self._outputs, second) for second in (0, 1)]
         for name, value in _SETTLED.items():
             if getattr(given, name) not in (None, value):
@@ -160,7 +161,7 @@ class _TensorCoreSpace(Space):
             reads += in_lds * issued * (instruction.m + instruction.n) * 32
             others += 4 * issued * (not in_lds)
             for operand in product.operands:
-                loaded = self._streams(operand, instruction, tile, {})
+                loaded = self._streams(operand, instruction, tile)[0]
                 # What is copied to scratch is copied for each product.
                 key = number, operand.side, *((it.user, it.axes) for it in operand.views)
                 if key in staged and not loaded[0].source_bits:
@@ -179,13 +180,18 @@ class _TensorCoreSpace(Space):
         return ((number, it, shape.instructions[number]) for number, loop in enumerate(self.loops) for it in loop)
 
     def _paths(self, shape: Shape) -> dict[str, str]:
-        paths: dict[str, str] = {}
-        for _, product, instruction in self._each_product(shape):
-            for operand in product.operands:
-                self._streams(operand, instruction, shape.tile, paths)
-        return paths
+        pairs = ((operand, instruction) for _, it, instruction in self._each_product(shape) for operand in it.operands)
+        return {name: path for pair in pairs for name, path in self._streams(*pair, shape.tile)[1].items()}
 
-    def _streams(self, operand: Operand, instruction: Instruction, tile: Any, paths: dict[str, str]) -> list[Stream]:
+    def _streams(self, operand: Operand, instruction: Instruction, tile: Tile) -> tuple[list[Stream], dict[str, str]]:
+        """With the load paths. They depend on the tile only through its depth and whether it cuts scales."""
+        cuts = tuple(bool(it.scales and it.is_cut(it.scales, tile)) for each in self.products for it in each.operands)
+        key, paths = (id(operand), instruction, tile[2], cuts), dict[str, str]()
+        if key not in self._routed:
+            self._routed[key] = self._route(operand, instruction, tile, paths), paths
+        return self._routed[key]
+
+    def _route(self, operand: Operand, instruction: Instruction, tile: Tile, paths: dict[str, str]) -> list[Stream]:
         """Several products share the paths, so each is that which suits them all."""
         name, bits, scales = f"load_{operand.name}", operand.data.user.bits, operand.scales
         path = getattr(self.given, name)

@@ -27,7 +27,7 @@ def is_whole(each: Statement, lowering: Lowering) -> bool:
 @lower.register(Assign)
 def _assign(assign: Assign, each: Statement, lowering: Lowering, slots: range | None) -> list[Statement]:
     if slots is not None:
-        expr = _reading_from(lowering, slots.start, 1)(assign.expression)
+        expr = _reading_from(lowering, slots.start, len(slots))(assign.expression)
         return [Statement(Assign(expr, slots.start, len(slots)), each.links)]
     if not is_whole(each, lowering):
         return [each]

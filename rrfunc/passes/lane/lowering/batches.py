@@ -10,6 +10,7 @@ from rrfunc.ir.graph import Program, Statement
 from rrfunc.ir.tiles import EARLY_LOADS, ChangeLayout, InBatches, LoadTile, StoreTile
 from rrfunc.passes.lane.lowering.arithmetic import is_whole
 from rrfunc.passes.lane.lowering.layout_changes import in_batch
+from rrfunc.passes.lane.lowering.rolling import in_a_loop
 from rrfunc.passes.lane.lowering.state import Lowering, lower
 
 
@@ -22,6 +23,8 @@ def in_batches(batches: InBatches, body: Program, lowering: Lowering) -> list[St
     moves = [[in_batch(each.operation, each, lowering, batch) for each in body[:count]] for batch in ranges]  # type: ignore[arg-type]
     if any(None in each for each in moves):
         return None
+    if batches.rolled and (looped := in_a_loop(body[count:], lowering, ranges, _turn(slots, batches.at_once))):
+        return [*(each for changes in moves for change in changes for each in change or ()), *looped]
     early = set(_early_loads(body))
     loads = tuple(body[place] for place in sorted(early))
     rest = tuple(each for place, each in enumerate(body) if place >= count and place not in early)
@@ -56,6 +59,10 @@ def _for_slots(program: Program, lowering: Lowering, slots: range) -> list[State
     return [new for each in program for new in lower(each.operation, each, lowering, slots)]
 
 
+def _turn(slots: int, at_once: int) -> int:
+    return gcd(slots, 1 << max(at_once.bit_length() - 1, 0))
+
+
 def _in_turns(program: Program, lowering: Lowering, slots: range, at_once: int) -> list[Statement]:
     """Only the stores cover more than `at_once` slots."""
     if at_once >= len(slots):
@@ -66,7 +73,7 @@ def _in_turns(program: Program, lowering: Lowering, slots: range, at_once: int) 
         for place, each in enumerate(program)
     ]
     early = tuple(each for each, waits in zip(program, can_wait, strict=True) if not waits)
-    size = gcd(len(slots), 1 << max(at_once.bit_length() - 1, 0))
+    size = _turn(len(slots), at_once)
     turns = [_for_slots(early, lowering, slots[first : first + size]) for first in range(0, len(slots), size)]
     return [
         *(each for turn in turns for each in turn),
