@@ -69,7 +69,8 @@ def _store(_: ops.Operation, machine: Tensors, statement: Statement) -> None:
     user, offsets = _offsets(machine, statement, FORWARD)
     data = machine.read(statement.links["TILE"])
     try:
-        data = data.each(lambda values: np.broadcast_to(values, offsets.shape))
+        shape = (1,) * (data.codes.ndim - offsets.ndim) + offsets.shape
+        data = data.each(lambda values: np.broadcast_to(values, shape).reshape(offsets.shape))
     except ValueError:
         raise InterpreterError(f"it stores a value of shape {data.codes.shape} as {offsets.shape}") from None
     machine.memory(user).store(offsets * user.bits, user.bits, data)

@@ -58,13 +58,13 @@ class _Search:
         self._space, self._epilogue = space_of(graph.target, graph, found), epilogue
         self.choices: list[_Choice] = []
         self.refusal: ScheduleError | None = None
-        """Why the first shape that was tried is no choice."""
+        """Why a shape is no choice: the first tile tried, or the last way of sharing out a given one."""
         for shapes, may_stop in self._space.tiers():
             for shape in shapes:
                 try:
                     self.choices += self._choices_for(shape)
                 except ScheduleError as refusal:
-                    self.refusal = self.refusal or refusal
+                    self.refusal = refusal if graph.schedule.tile else self.refusal or refusal
             is_easy = any(each.length <= EASY_LENGTH for each in self.choices)
             if self.choices and (graph.schedule.tile or (may_stop and is_easy)):
                 break

@@ -1,14 +1,17 @@
 """Invariants of the tile level: every value has a layout that covers it, and the operations' shapes agree."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
+
+import numpy as np
 
 from rrfunc.dispatch import Visitor
 from rrfunc.ir import dimensions as d
 from rrfunc.ir import tiles as ops
 from rrfunc.ir.expressions import DataFlowTag
 from rrfunc.ir.graph import KernelGraph, walk
-from rrfunc.ir.layouts import LDSLayout, TileLayout, extent
+from rrfunc.ir.layouts import LDSLayout, TileLayout
 from rrfunc.ir.operations import Assign, Operation
 from rrfunc.ir.traversal import leaves
 from rrfunc.ir.verify.connections import Connection, connections
@@ -60,19 +63,20 @@ def _product(_: ops.MultiplyTiles, shapes: dict[str, Shape]) -> Iterator[tuple[S
 
 @invariant()
 def layouts_cover_tiles(graph: KernelGraph) -> Faults:
-    """Every element is in some register, and no two digits read the same part of a place's number."""
     for tag in graph.coordinates.tags_of(d.ThreadTile):
         tile = graph.coordinates.node(tag, d.ThreadTile)
-        if (layout := tile.layout) is None:
-            continue
-        if layout.slots > tile.slots or any(
-            extent(a) < size for a, size in zip(layout.axes, layout.shape, strict=True)
-        ):
-            yield COORDINATES, tag, f"its {tile.slots} slots cannot hold a tile of {layout.shape} in this layout"
-        spans = sorted({(str(each.source), each.stride, each.stride * each.size) for each in layout.digits})
-        overlap = any(a[0] == b[0] and a[2] > b[1] for a, b in zip(spans, spans[1:], strict=False))  # noqa: RUF007
-        if overlap or prod(layout.shape) > tile.slots * graph.workgroup_size:
-            yield COORDINATES, tag, "its layout leaves some elements in no register"
+        if tile.layout and (missing := _missing(tile.layout, tile.slots, graph.workgroup_size, graph.target.wave_size)):
+            yield COORDINATES, tag, f"its layout leaves {missing} elements in none of its {tile.slots} slots"
+
+
+@lru_cache(256)
+def _missing(layout: TileLayout, slots: int, lanes: int, wave_size: int) -> int:
+    slot, workitem = np.indices((slots, lanes))
+    places = {"slot": slot, "workitem": workitem, "wave": workitem // wave_size, "lane": workitem % wave_size}
+    # Whatever is past the shape lands in one more row or column.
+    held, sides = np.zeros([size + 1 for size in layout.shape], bool), zip(layout.at(places), layout.shape, strict=True)
+    held[tuple(np.minimum(index, size) for index, size in sides)] = bool(slot.size)
+    return prod(layout.shape) - int(held[(slice(-1),) * len(layout.shape)].sum())
 
 
 @invariant()

@@ -35,8 +35,8 @@ def add_direct_to_lds(graph: KernelGraph) -> KernelGraph:
             is_copy = isinstance(each.operation, LoadGlobal) or is_direct(each)
             if not is_copy and any(tag in parts for places in effects(each) for tag, _ in places):
                 raise ScheduleError(
-                    f"{type(each.operation).__name__} {each.tag} uses a tile on its way to LDS, and under 'BufferToLDS' "
-                    "that is never in registers; use 'BufferToLDSViaVGPR'"
+                    f"{type(each.operation).__name__} {each.tag} uses a tile on its way to LDS, and under "
+                    "'BufferToLDS' that is never in registers; use 'BufferToLDSViaVGPR'"
                 )
         body = []
         for each in loop.body:

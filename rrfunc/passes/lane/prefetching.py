@@ -25,6 +25,7 @@ from rrfunc.ir.expressions import (
     DataFlowTag,
     Expr,
     LessThan,
+    Literal,
     Maximum,
     Minimum,
     literal,
@@ -149,6 +150,7 @@ class Prefetcher:
         buffer, is_ahead = simplify(trip % self._stages), trip not in (ZERO, self._counter)
         tile, exists = self._tile_ahead(trip) if is_ahead else (self._own_tile(trip), TRUE)
         renamed, masks = Substitution({self._counter: tile}), dict[Expr, Expr]()
+        runs = simplify(LessThan(ZERO, self._trips)) if isinstance(trip, Literal) else TRUE  # The loop may be empty.
         bindings = cache(lambda at: tuple((axis, renamed(value)) for axis, value in at))
 
         def moved(access: Access) -> Access:
@@ -157,7 +159,7 @@ class Prefetcher:
             if (mask := access.mask) not in masks:
                 terms = [term for term in conjuncts(mask) if self._counter not in leaves(term)]
                 terms = [renamed(mask)] if self._keeps_masks else terms
-                masks[mask] = conjunction([*terms, exists]) if is_ahead else renamed(mask)
+                masks[mask] = conjunction([*terms, exists, runs] if is_ahead else [renamed(mask), runs])
             return evolve(access, at=bindings(access.at), mask=masks[mask])
 
         def for_trip(place: int) -> Statement:

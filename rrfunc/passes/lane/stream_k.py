@@ -84,7 +84,7 @@ def in_runs(graph: KernelGraph, mode: str, workers: int) -> KernelGraph:
     arrival = _Arrival(
         editor, work, workers, parts, first_worker, lambda w: w * 2 + Conditional(w * share < start, ONE, ZERO)
     )
-    body = work.numbered([*work.before, work.part(editor, k_begin, k_count), *arrival.statements(worker)])
+    body = work.numbered([*work.before, work.part(editor, k_begin, Maximum(k_count, ONE)), *arrival.statements(worker)])
     each_tile = statement(
         ForLoopOp(simplify(segments + whole_rounds)), *set_coordinates(settings, body), COORDINATE=counter
     )

@@ -46,12 +46,34 @@ def materialise(
     graph = evolve(graph, parameters=(*graph.parameters, parameter), assumptions=(*graph.assumptions, *limits))
     work = backward_slice(program[: place + 1], [source])
 
-    places = dict(zip(moves.places, moves.sources, strict=True)) if moves else {i: i for i in range(-len(axes), 0)}
-    order = [places.get(i) for i in range(min(*places, -least_rank), 0)]
-    editor = Editor(graph)
-    load = _load(editor, parameter, [SubDimension(-1, ONE, ZERO) if i is None else axes[i] for i in order], value)
-    rest = without((*program[:place], *load, *program[place + 1 :]), [], (each for each in work if each is not writer))
-    return _launch(*_with_store(Editor(graph), work, parameter, axes, source)), _launch(editor, rest)
+    storing = _launch(*_with_store(Editor(graph), work, parameter, axes, source))
+    return storing, _loading(graph, place, work, parameter, axes, least_rank)
+
+
+def transposed_in_place(graph: KernelGraph, value: int, least_rank: int) -> KernelGraph | None:
+    """If the value is the `Transpose` of what is in scratch already, the graph that loads that in the new order."""
+    place = next(i for i, each in enumerate(graph.program) if result_of(each) == value)
+    moves, work = graph.program[place].operation, backward_slice(graph.program[: place + 1], [value])
+    if not isinstance(moves, Transpose) or len(work) != 2 or not isinstance(work[0].operation, LOADS):
+        return None
+    view = view_of(graph, work[0])
+    parameter = next(each for each in graph.parameters if each.name == view.user.parameter)
+    return _loading(graph, place, work, parameter, view.axes, least_rank) if view.is_scratch else None
+
+
+def _loading(
+    graph: KernelGraph, place: int, work: Program, parameter: Parameter, axes: Sequence[SubDimension], least_rank: int
+) -> KernelGraph:
+    """With a load in place of the statement at `place`, and without what only that needed of `work`."""
+    editor, program, writer = Editor(graph), graph.program, graph.program[place]
+    places = {axis: axis for axis in range(-len(axes), 0)}
+    if isinstance(moves := writer.operation, Transpose):
+        places = dict(zip(moves.places, moves.sources, strict=True))
+    order = [places.get(axis) for axis in range(min(*places, -least_rank), 0)]
+    moved = [SubDimension(-1, ONE, ZERO) if axis is None else axes[axis] for axis in order]
+    load = _load(editor, parameter, moved, result_of(writer) or 0)
+    feeding = (each for each in work if each is not writer)
+    return _launch(editor, without((*program[:place], *load, *program[place + 1 :]), [], feeding))
 
 
 def _dense_axes(shape: Shape, fast: int | None, line: int) -> tuple[list[SubDimension], Expr]:

@@ -20,7 +20,7 @@ from rrfunc.ir.graph import KernelGraph, Program, Statement, in_sequence, walk
 from rrfunc.ir.operations import Reduce, TensorContraction, Transpose
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.declaration import declare_pass
-from rrfunc.passes.tensor.materialising import materialise
+from rrfunc.passes.tensor.materialising import materialise, transposed_in_place
 
 _WHOLE = (TensorContraction, Reduce, Transpose)
 """Each element of their results depends on other elements than its own."""
@@ -49,8 +49,11 @@ def _cut(graph: KernelGraph) -> list[KernelGraph]:
     # In the program's order, so that each value is computed once and later launches load it.
     for each in graph.program:
         if (value := result_of(each)) is not None and value in cuts:
+            if reloaded := transposed_in_place(graph, value, rank := 1 + (value in operands)):
+                graph = reloaded
+                continue
             shape = shapes[each.links["TILE"] if isinstance(each.operation, Transpose) else value]
-            earlier, graph = materialise(graph, value, shape, least_rank=1 + (value in operands))
+            earlier, graph = materialise(graph, value, shape, least_rank=rank)
             launches += _cut(earlier)
             graph = evolve(graph, parameters=launches[-1].parameters, assumptions=launches[-1].assumptions)
     return [*launches, graph]

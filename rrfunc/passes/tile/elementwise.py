@@ -101,9 +101,9 @@ class TileWork:
     def _axes(
         self, chain: Chain, view: View, position: Sequence[Sequence[int]], is_load: bool
     ) -> list[tuple[SubDimension, Sequence[int]]]:
-        if len(view.axes) > len(position):
+        if any(size is not ONE for size in view.sizes[: -len(position)]):
             raise GraphError(f"tensor {view.user.parameter} has more axes than the output")
-        own = list(view.axes or (SubDimension(0, ONE, ONE),))
+        own = list(view.axes[-len(position) :] or (SubDimension(0, ONE, ONE),))
         if view.is_scratch and not is_load and view.fast_axis is not None:
             axis, vector = own[view.fast_axis], self.scratch_vector
             own[view.fast_axis] = evolve(axis, size=simplify(ceil_divide(axis.size, vector) * vector))
