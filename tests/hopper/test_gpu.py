@@ -13,6 +13,7 @@ from rrfunc.testing import assert_same_bits, cases, computations
 from tests.hopper.cases import PRODUCTS, TARGET, assert_results, narrowed, plain, values
 from tests.launches import sequences
 from tests.library.support import assert_equal, operands
+from tests.passes.functions import FUNCTIONS
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +31,12 @@ def test_each_route_gives_numpys_result(name):
     case = PRODUCTS[name]
     arguments = case.arguments()
     assert_results(rr.jit(case.function, "cuda", case.schedule)(*arguments), case.expected(arguments))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_computed_operands_chains_and_reductions_give_numpys_result(name):
+    case = FUNCTIONS[name]
+    np.testing.assert_array_equal(rr.jit(case.function, "cuda", case.schedule)(*case.arguments), case.expected)
 
 
 @pytest.mark.parametrize("number", range(12))

@@ -9,10 +9,16 @@ from rrfunc.ir.expressions import Convert, DataFlowTag, Expr
 from rrfunc.ir.graph import KernelGraph, Statement, statement, transform
 from rrfunc.ir.operations import Assign, TensorContraction
 from rrfunc.numerics.dtypes import DataType, f32, f64
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 
 
-@declare_pass(needs=("complete_schedule",), precedes=("lower_tiles",), reorders_sums=True, idempotent=True)
+@declare_pass(
+    needs=("complete_schedule",),
+    precedes=("lower_tiles",),
+    reorders_sums=True,
+    idempotent=True,
+    leaves=Property("only operands that an instruction takes"),
+)
 def decode_operands(graph: KernelGraph) -> KernelGraph:
     """Where no instruction takes an operand as it is, convert it and apply its scale first.
 

@@ -19,14 +19,14 @@ from rrfunc.ir.expressions import ONE
 from rrfunc.ir.graph import KernelGraph, Program, Statement, in_sequence, walk
 from rrfunc.ir.operations import Reduce, TensorContraction, Transpose
 from rrfunc.ir.schedule import Schedule
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 from rrfunc.passes.tensor.materialising import materialise, transposed_in_place
 
 _WHOLE = (TensorContraction, Reduce, Transpose)
 """Each element of their results depends on other elements than its own."""
 
 
-@declare_pass(precedes=("complete_schedule",), idempotent=True)
+@declare_pass(precedes=("complete_schedule",), idempotent=True, leaves=Property("only work that one launch can do"))
 def partition(graph: KernelGraph) -> KernelGraph:
     """The schedule is that of the launches with products, if there are any. The last of those is the main one."""
     launches = _cut(graph)

@@ -20,14 +20,29 @@ from rrfunc.ir.effects import effects
 from rrfunc.ir.graph import KernelGraph, Program, Statement, statement, transform, walk
 from rrfunc.ir.layouts import TileLayout, cut, digit
 from rrfunc.ir.tiles import ChangeLayout, LoadTile, MultiplyTiles
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 from rrfunc.passes.tile.elementwise import add_tile
 from rrfunc.schedule.hopper.tma import tma_bytes
 from rrfunc.schedule.left_out import without_staging
 from rrfunc.schedule.staging import Staging, plan_staging, swizzled_lines
 
 
-@declare_pass(needs=("lower_tiles",), precedes=("lower_lanes",), idempotent=True, left_out=without_staging)
+def _feeds_instructions(graph: KernelGraph) -> bool:
+    found = (
+        each
+        for each in walk(graph.program)
+        if isinstance(each.operation, MultiplyTiles) and each.operation.instruction.reads_lds
+    )
+    return all(isinstance(graph.coordinates.nodes[each.links[role]], LDS) for each in found for role, _ in ROLES)
+
+
+@declare_pass(
+    needs=("lower_tiles",),
+    precedes=("lower_lanes",),
+    idempotent=True,
+    leaves=Property("the operands of each wgmma in LDS", _feeds_instructions),
+    left_out=without_staging,
+)
 def add_lds(graph: KernelGraph) -> KernelGraph:
     if not any(map(_is_to_be_staged, walk(graph.program))):
         return graph

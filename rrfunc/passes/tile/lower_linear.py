@@ -22,7 +22,7 @@ from rrfunc.ir.layouts import TileLayout, digit
 from rrfunc.ir.operations import MERGES, Assign
 from rrfunc.ir.simplify import simplify
 from rrfunc.ir.tiles import InBatches, Path, ReduceTile
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 from rrfunc.passes.tile.elementwise import Position, TileWork, add_tile, is_straight, split_off_scalars
 from rrfunc.passes.tile.grid import MOST_TILES, Grid
 from rrfunc.passes.tile.reduction_loop import ReductionLoop
@@ -32,7 +32,12 @@ from rrfunc.schedule.code_size import ElementWork
 _SECTOR_BITS = 256
 
 
-@declare_pass(needs=("complete_schedule", "lower_tiles"), reorders_sums=True, idempotent=True)
+@declare_pass(
+    needs=("complete_schedule", "lower_tiles"),
+    reorders_sums=True,
+    idempotent=True,
+    leaves=Property("a grid of workgroups", lambda graph: bool(graph.workgroup_size)),
+)
 def lower_linear(graph: KernelGraph) -> KernelGraph:
     if graph.workgroup_size:
         return graph

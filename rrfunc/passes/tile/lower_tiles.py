@@ -24,7 +24,7 @@ from rrfunc.ir.graph import KernelGraph, Program, Statement, statement
 from rrfunc.ir.signature import SIZE_LIMIT, SPAN_LIMIT
 from rrfunc.ir.simplify import simplify
 from rrfunc.ir.tiles import EARLY_LOADS, ChangeLayout, InBatches
-from rrfunc.passes.declaration import declare_pass
+from rrfunc.passes.declaration import Property, declare_pass
 from rrfunc.passes.tile.elementwise import TileWork, add_tile, is_straight, split_off_scalars
 from rrfunc.passes.tile.grid import MOST_TILES, Grid, set_coordinates
 from rrfunc.passes.tile.products import ProductLoop
@@ -39,7 +39,12 @@ _LEAST_ROOM = 112
 _LOADED_SLOTS, _LEAST_TMA_SLOTS = 32, 16
 
 
-@declare_pass(needs=("complete_schedule",), reorders_sums=True, idempotent=True)
+@declare_pass(
+    needs=("complete_schedule",),
+    reorders_sums=True,
+    idempotent=True,
+    leaves=Property("no product of whole tensors", lambda graph: not products(graph)),
+)
 def lower_tiles(graph: KernelGraph) -> KernelGraph:
     found = products(graph)
     if not found:

@@ -1,0 +1,75 @@
+"""Computed operands, chains and reductions, for none of which any pass was written."""
+
+import numpy as np
+import pytest
+
+import rrfunc as rr
+from rrfunc import ir
+from tests.hopper.cases import translated
+from tests.passes.functions import FUNCTIONS, SWIGLU, swiglu, values
+from tests.passes.kernels import statements
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_machine_code_gives_numpys_result(name):
+    case = FUNCTIONS[name]
+    target = ("gfx950", "gfx1201", "gfx942")[list(FUNCTIONS).index(name) % 3]
+    function = rr.jit(case.function, f"emulator:{target}", case.schedule)
+
+    np.testing.assert_array_equal(function(*case.arguments), case.expected, strict=False)
+    assert function.kernel(*case.arguments).report.launches == case.launches
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_every_level_means_the_same_on_hopper(name):
+    case = FUNCTIONS[name]
+    for step in rr.default_pipeline().steps(translated(case.function, case.arguments, case.schedule or rr.Schedule())):
+        if step.name in ("copy_operands", "add_bulk_stores", "divide_by_multiplying"):
+            assert rr.verify(step.graph) == ()
+            np.testing.assert_array_equal(rr.interpret(step.graph, *case.arguments), case.expected)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint16, np.int32, np.float16, np.float64])
+@pytest.mark.parametrize("function", [np.sum, np.max, np.min])
+def test_a_reduction_has_numpys_type_and_shape(function, dtype):
+    x = (values(3, 4, 50) * 60).astype(np.int64).astype(dtype)
+    command = rr.trace(lambda x: function(x, axis=(0, -1), keepdims=True), rr.Tensor(dtype, 3))
+    expected = function(x.astype(np.float32) if dtype is np.float16 else x, axis=(0, -1), keepdims=True)
+
+    found = rr.interpret(rr.translate(command, "gfx950"), x)
+    np.testing.assert_array_equal(found, expected.astype(function(x).dtype), strict=True)
+
+
+def test_the_maximum_of_nothing_is_refused():
+    with pytest.raises(rr.ArgumentError, match="must not be empty"):
+        rr.jit(lambda x: x.max(-1), "emulator:gfx950")(values(4, 0))
+
+
+@pytest.mark.parametrize("target", ["gfx950", "sm_90a"])
+@pytest.mark.parametrize(("fuses", "loops", "loads"), [(None, 1, 1), (False, 2, 2)])
+def test_swiglus_products_share_one_loop_and_one_load_of_x(target, fuses, loops, loads):
+    matrix = rr.Tensor(rr.f16, 2, align=16, multiples=(8, 8))
+    graph = rr.translate(rr.trace(swiglu, matrix, matrix, matrix), target, rr.Schedule(fuse_loops=fuses))
+    tiled = rr.default_pipeline().before("lower_lanes")(graph)
+    loaded = [tiled.coordinates.nodes[each.links["USER"]].parameter for each in statements(tiled, ir.LoadTile)]
+
+    assert (len(statements(tiled, ir.ForLoopOp)), len(statements(tiled, ir.MultiplyTiles))) == (loops, 2)
+    assert loaded.count(graph.parameters[0].name) == loads
+    np.testing.assert_array_equal(rr.interpret(tiled, *SWIGLU), FUNCTIONS["swiglu"].expected)
+
+
+def test_a_given_tile_that_fits_only_separate_loops_gets_them():
+    matrix, schedule = rr.Tensor(rr.f16, 2, align=16), rr.Schedule(tile=(128, 128, 64), stages=2)
+    graph = rr.translate(rr.trace(swiglu, matrix, matrix, matrix), "gfx942", schedule)
+
+    assert rr.default_pipeline().until("complete_schedule")(graph).schedule.fuse_loops is False
+
+
+def test_launches_grow_in_step_with_the_depth():
+    def normalised(x):
+        for _ in range(12):
+            x = x - x.max(-1, keepdims=True)
+        return x
+
+    graph = rr.default_pipeline()["partition"](rr.translate(rr.trace(normalised, rr.Tensor(rr.f32, 2)), "gfx950"))
+    assert len(graph.launches) == 13
