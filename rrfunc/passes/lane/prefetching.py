@@ -5,6 +5,7 @@ Where the order of the iterations is free, a last tile that may be ragged is tak
 the loop loads only whole ones.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -56,7 +57,8 @@ class Prefetcher:
         self._editor, self._loop, self._trips, self._staged = editor, loop, loop.operation.stop, analysis.staged
         self._counter = editor.coordinate(loop.links["COORDINATE"])
         self._stages = editor.graph.schedule.stages or 1
-        self._fetches = analysis.fetches
+        self._analysis, self._fetches = analysis, analysis.fetches
+        self._loaded = {loop.body[i].links.get("TILE") for i in self._fetches}
         self._parts = LoopBody(editor.graph, analysis, self._fetches)
         terms = dict.fromkeys(term for load in loads_of(loop.body) for term in conjuncts(load.mask))
         self._edge_terms = [term for term in terms if self._counter in leaves(term)]
@@ -108,9 +110,11 @@ class Prefetcher:
         before[first_loads:] = (
             [*clearing, *before[first_loads:]] if parts.stores else _mixed(before[first_loads:], clearing)
         )
-        before += self._for_trip(early, ZERO)
+        packs = self._packs({*early, *carried})
+        before += [*self._for_trip(early, ZERO), *(body[i] for i in packs)]
 
-        moved = {*parts.copies, *parts.staged_loads, *parts.stores, *early, *carried}
+        moved = {*parts.copies, *parts.staged_loads, *parts.stores, *early, *carried, *packs}
+        packed = {load for i in packs for load in self._analysis.inputs[i]}
         own = [i for i in range(len(body)) if i not in moved]
         fetches = {*parts.reads, *parts.register_loads}
         trip_body = [
@@ -122,9 +126,24 @@ class Prefetcher:
             *loads * lead,
             *map(self._into_duplicate, self._for_trip(early, counter + 1)),
             *(body[i] for i in own if i not in fetches),
-            *self._hand_over([body[i] for i in carried + early]),
+            *self._hand_over([body[i] for i in carried + early if i not in packed]),
+            *Reindexer(self._duplicates)(body[i] for i in packs),
         ]
         return [*before, self._loop._replace(body=tuple(trip_body))]
+
+    def _packs(self, ahead: set[int]) -> list[int]:
+        """The copies that gather loads made a trip ahead. Done at that trip's end, they leave fewer registers to carry."""
+        loop = self._analysis
+        readers = Counter(load for inputs in loop.inputs for load in set(inputs) if load in ahead)
+        return [
+            i
+            for i, each in enumerate(loop.block)
+            if isinstance(each.operation, Assign)
+            and isinstance(each.operation.expression, DataFlowTag)
+            and each.links["DEST"] not in loop.exposed | loop.used_later | self._loaded
+            and loop.inputs[i]
+            and all(readers[load] == 1 and load in loop.inputs[i] for load in loop.after[i])
+        ]
 
     def _is_prefetched(self, load: int) -> bool:
         if self._parts.is_scale(load):

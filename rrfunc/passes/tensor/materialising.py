@@ -83,7 +83,8 @@ def _dense_axes(shape: Shape, fast: int | None, line: int) -> tuple[list[SubDime
     for axis in sorted(range(-len(shape), 0), key=lambda axis: (axis != fast, -axis)):
         if shape[axis] is not ONE or axis == fast:
             axes[axis] = evolve(axes[axis], stride=simplify(stride))
-            stride *= ceil_divide(shape[axis], line) * line if axis == fast else shape[axis]
+            size = ONE if shape[axis] is ZERO else shape[axis]  # A stride of 0 would mean a broadcast.
+            stride *= ceil_divide(size, line) * line if axis == fast else size
     return axes, simplify(stride)
 
 

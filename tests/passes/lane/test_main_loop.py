@@ -95,14 +95,14 @@ def test_narrow_operands_are_packed_once_for_each_fragment():
     assert add_convert(after) == after
 
 
-def test_prefetching_duplicates_the_loaded_tiles_and_not_the_packed_ones():
+def test_packing_is_the_only_copy_of_a_fragment_that_is_read_ahead():
     graph = lowered(plain_command(transposes="NT"), "gfx942", **NARROW)
     loaded = {each.links["TILE"] for each in statements(graph, LoadLDSTile)}
-    owners = {dest for dest in copies(graph) if dest in loaded}
     multiplied = {each.links[role] for each in statements(graph, MatrixMultiply) for role in ("LHS", "RHS")}
 
-    assert len(owners) == 2
-    assert {copies(graph)[tile] for tile in multiplied} == owners
+    assert len(multiplied) == 2
+    assert copies(graph).keys() == multiplied
+    assert set(copies(graph).values()) <= loaded - multiplied
 
 
 @pytest.mark.parametrize(("dtype", "transposes"), [(rr.f32, "NT"), (rr.f16, "TN")])
@@ -110,3 +110,13 @@ def test_floats_and_packed_loads_gain_no_conversion(dtype, transposes):
     before = lowered(plain_command(dtype, transposes), "gfx942", "add_direct_to_lds", **NARROW)
 
     assert add_convert(before).program == before.program
+
+
+def test_packed_fragments_take_fewer_registers_and_instructions_to_carry():
+    command = plain_command(transposes="NT")
+    schedule = rr.Schedule(tile=(128, 128, 64), load_a="BufferToLDS", load_b="BufferToLDS")
+    pipelines = rr.default_pipeline(), rr.default_pipeline().without("add_convert")
+    packed, loose = (rr.compile(command, "gfx942", schedule, each).report for each in pipelines)
+
+    assert packed.resources.vgprs < loose.resources.vgprs
+    assert packed.main_loop.overhead < loose.main_loop.overhead
