@@ -11,9 +11,11 @@ from rrfunc.testing.blame import Verdict, find_guilty_pass
 from rrfunc.testing.comparison import assert_same_bits
 from rrfunc.testing.examples import Case, cases, commands, graphs, inputs
 from rrfunc.testing.formulas import expressions, indices
-from rrfunc.testing.functions import Computation, computations, crowded, elementwise, products
+from rrfunc.testing.functions import Computation, crowded, elementwise, products
 from rrfunc.testing.idioms import Idiom, idioms
 from rrfunc.testing.laws import BrokenLaw, Tally, check_laws, check_pass
+from rrfunc.testing.loop_edits import LoopEdit, loop_edits
+from rrfunc.testing.networks import computations, networks, reductions
 from rrfunc.testing.renumbering import renumber
 from rrfunc.testing.scheduling import any_schedules, default_schedules, schedules
 from rrfunc.testing.searching import search
@@ -23,6 +25,7 @@ __all__ = [
     "Case",
     "Computation",
     "Idiom",
+    "LoopEdit",
     "Tally",
     "Verdict",
     "any_schedules",
@@ -41,7 +44,10 @@ __all__ = [
     "idioms",
     "indices",
     "inputs",
+    "loop_edits",
+    "networks",
     "products",
+    "reductions",
     "renumber",
     "schedules",
     "search",

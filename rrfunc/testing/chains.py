@@ -75,6 +75,10 @@ class Chain:
         self._template = "cast"
         self._declare, self._exact_sums, self._approximate = declare, exact_sums, approximate
 
+    @property
+    def _next_name(self) -> str:
+        return f"t{int(self.values[0].name[1:]) + len(self.values)}"
+
     def add(self, step: Step) -> None:
         x = self.values[-1]
         self.returned += [x.name] * (step.returned and bool(self.lines))
@@ -82,7 +86,7 @@ class Chain:
         templates = (*_ANY, *own, *_CHOICES, *_OF_FORM)
         template = templates[step.operation % len(templates)]
         if template == "twin" and self.lines:
-            self._define(x._replace(name=f"t{len(self.values)}"), self.lines[-1].partition(" = ")[2])
+            self._define(x._replace(name=self._next_name), self.lines[-1].partition(" = ")[2])
             self.add(Step(_ANY.index("{x} * {y}"), "earlier", 1, False, False))
             return
         template = self._template = self._template if template in ("again", "twin") else template
@@ -93,7 +97,7 @@ class Chain:
         y = self._operand(step, x.dtype) if "{y}" in template else x
         if step.swapped and not template.startswith("rr.where"):
             x, y = y, x
-        result = Value(f"t{len(self.values)}", x.dtype, *_reach(template, x, y))
+        result = Value(self._next_name, x.dtype, *_reach(template, x, y))
         if self._exact_sums and template in ("{x} + {y}", "{x} - {y}") and not result.is_exact:
             template, result = "rr.maximum({x}, {y})", result._replace(unit=0)
         self._define(result, template.format(x=x.name, y=y.name))
@@ -109,17 +113,15 @@ class Chain:
         if x.dtype.is_float and (dtype.is_integer or dtype.bits < 8 or x.dtype not in ELEMENT_TYPES):
             self._cast(x, f32)
             x = self.values[-1]
-            self._define(
-                Value(f"t{len(self.values)}", f32, 100, 0), f"rr.where({x.name} > 0, rr.minimum({x.name}, 100), 0)"
-            )
+            self._define(Value(self._next_name, f32, 100, 0), f"rr.where({x.name} > 0, rr.minimum({x.name}, 100), 0)")
             x = self.values[-1]
-        self._define(Value(f"t{len(self.values)}", dtype, unit=0), f"{x.name}.astype({dtype.numpy_name!r})")
+        self._define(Value(self._next_name, dtype, unit=0), f"{x.name}.astype({dtype.numpy_name!r})")
 
     def _cast(self, x: Value, dtype: DataType) -> None:
         # NumPy leaves the conversion of a float that an integer cannot hold to the platform.
         unsafe = x.dtype.is_float and not (dtype.is_float or (dtype.is_signed and x.unit and x.limit < 128))
         if dtype is not x.dtype and not unsafe:
-            self._define(x._replace(name=f"t{len(self.values)}", dtype=dtype), f"{x.name}.astype({dtype.numpy_name!r})")
+            self._define(x._replace(name=self._next_name, dtype=dtype), f"{x.name}.astype({dtype.numpy_name!r})")
 
     def _operand(self, step: Step, dtype: DataType) -> Value:
         if step.source == "earlier":

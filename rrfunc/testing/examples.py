@@ -24,7 +24,9 @@ from rrfunc.numerics.dtypes import bool_
 from rrfunc.passes.default import default_pipeline
 from rrfunc.passes.pipeline import Pipeline, Which
 from rrfunc.targets import TARGETS, Target
-from rrfunc.testing.functions import Computation, computations, elementwise, products
+from rrfunc.testing.functions import Computation, elementwise, products
+from rrfunc.testing.loop_edits import LoopEdit, loop_edits
+from rrfunc.testing.networks import computations
 from rrfunc.testing.operands import LAYOUT_CODE, OPERANDS, scales_shape
 from rrfunc.testing.scheduling import schedules
 
@@ -38,12 +40,13 @@ _TARGETS = (*[_ANY_TARGET] * 5, *TARGETS, "sm_90a")
 
 @frozen(slots=False, repr=False)
 class Case:
-    """It prints as the code that makes its graph."""
+    """It prints as the code that makes its graph, and its pipeline if it has an `edit`."""
 
     computation: Computation
     target: str
     schedule: Schedule
     seed: int
+    edit: LoopEdit | None = None
 
     @property
     def command(self) -> Command:
@@ -53,6 +56,12 @@ class Case:
     def graph(self) -> KernelGraph:
         """As it is translated, before any pass."""
         return translate(self.command, self.target, self.schedule)
+
+    def edited(self, pipeline: Pipeline) -> Pipeline:
+        """The pipeline with the `edit` in its place, if it gets that far."""
+        return (
+            pipeline.insert_after(self.edit.after, self.edit) if self.edit and self.edit.after in pipeline else pipeline
+        )
 
     @cached_property
     def inputs(self) -> tuple[Any, ...]:
@@ -66,7 +75,7 @@ class Case:
 
     @property
     def expected(self) -> Any:
-        """What NumPy computes from `inputs`."""
+        """What NumPy computes from `inputs`. It knows nothing of an `edit`."""
         return self.computation.expected(*self.inputs)
 
     def _arguments(self, exact: bool) -> tuple[Any, ...]:
@@ -83,9 +92,11 @@ class Case:
             f"    {_spec_text(spec)},{f'  # of shape {shape}' * bool(shape)}\n"
             for spec, shape in zip(self.computation.specs, self.computation.shapes, strict=True)
         )
+        imports = "import numpy as np\n\n" * ("np." in self.computation.source)
+        edit = self.edit and f"\npipeline = rr.default_pipeline().insert_after({self.edit.after!r}, {self.edit!r})"
         return (
-            f"{self.computation.source}\ncommand = rr.trace(\n    f,\n{specs})\n"
-            f"graph = rr.translate(command, {self.target!r}, rr.{self.schedule!r})"
+            f"{imports}{self.computation.source}\ncommand = rr.trace(\n    f,\n{specs})\n"
+            f"graph = rr.translate(command, {self.target!r}, rr.{self.schedule!r}){edit or ''}"
         )
 
 
@@ -120,13 +131,17 @@ def cases(
     functions: st.SearchStrategy[Computation] | None = None,
     targets: Sequence[Target | str] | None = None,
     scheduling: Callable[..., st.SearchStrategy[Schedule]] = schedules,
+    edits: st.SearchStrategy[LoopEdit | None] | None = None,
     **fixed: Any,
 ) -> Case:
-    """`functions` is `computations()` unless given, and `fixed` are fields that every schedule has."""
+    """`functions` is `computations()` unless given, and `fixed` are fields that every schedule has.
+
+    With `edits`, such as `loop_edits()`, the graphs of later stages have loops that a pass has changed.
+    """
     computation = draw(computations() if functions is None else functions)
     target = str(draw(st.sampled_from(targets or _TARGETS)))
     schedule = draw(scheduling(translate(computation.command, target), **fixed))
-    return Case(computation, target, schedule, draw(_SEEDS))
+    return Case(computation, target, schedule, draw(_SEEDS), None if edits is None else draw(edits))
 
 
 def families(*, exact_sums: bool) -> list[st.SearchStrategy[Case]]:
@@ -139,6 +154,7 @@ def families(*, exact_sums: bool) -> list[st.SearchStrategy[Case]]:
         cases(products(scaled, tidy=True, exact_sums=exact_sums), ["gfx950"]),
         cases(products(halves, tidy=True, exact_sums=exact_sums), ["sm_90a"]),
         cases(products(halves, exact_sums=exact_sums), ["gfx942", "gfx1201"], load_b="BufferToVGPR"),
+        cases(products(halves, exact_sums=exact_sums), edits=loop_edits()),
     ]
 
 
@@ -163,8 +179,9 @@ def graphs(
     examples: st.SearchStrategy[Case] | None = None,
 ) -> KernelGraph:
     """Graphs as they are `before` or `after` a pass of the pipeline, or else just translated."""
+    case = draw(cases(edits=st.none() | loop_edits()) if examples is None else examples)
     try:
-        return passes_ahead(before, after, pipeline)(draw(cases() if examples is None else examples).graph)
+        return case.edited(passes_ahead(before, after, pipeline))(case.graph)
     except ScheduleError:
         reject()
 

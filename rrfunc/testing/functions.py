@@ -1,9 +1,8 @@
 """Strategies for small Python functions that both NumPy and `trace` can run, with their arguments' types and shapes."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,17 +29,9 @@ from rrfunc.testing.operands import (
     scales_shape,
     tensors,
 )
+from rrfunc.testing.reference import on_numpy
 
 _MOST_STEPS, _MOST_OUTPUTS = 5, 4
-
-
-def _scaled(data: Any, scale: Any, axis: int = -1, block: int = 1) -> Any:
-    if np.ndim(scale) and scale.shape[axis] > 1:
-        scale = np.repeat(scale, block, axis)[..., : data.shape[axis]]
-    return data * scale.astype(data.dtype)
-
-
-_HOST = SimpleNamespace(**{name: getattr(functions, name) for name in functions.__all__} | {"block_scale": _scaled})
 
 
 @frozen(slots=False)
@@ -56,29 +47,26 @@ class Computation:
     problem: tuple[int, int, int] | None = None
     operands: int = 0
 
-    def _function(self, library: object) -> Callable[..., Any]:
-        # Running the very text that a failure prints keeps the two from ever disagreeing.
-        namespace: dict[str, Any] = {"rr": library}
-        exec(self.source, namespace)
-        return namespace["f"]  # type: ignore[no-any-return]
-
     @cached_property
     def command(self) -> Command:
-        return trace(self._function(functions), *self.specs)
+        # Running the very text that a failure prints keeps the two from ever disagreeing.
+        namespace: dict[str, Any] = {"rr": functions, "np": np}
+        exec(self.source, namespace)
+        return trace(namespace["f"], *self.specs)
 
     @property
     def product_type(self) -> DataType:
         return product_type(*(t.f32 if isinstance(each, ScaledTensor) else each.dtype for each in self.specs[:2]))
 
     def expected(self, *arguments: Any) -> Any:
-        """What NumPy computes. A product is exact only for exactly summable arguments."""
+        """What NumPy computes. A product or a sum is exact only for exactly summable arguments."""
         values = [
             each.dequantize() if isinstance(each, BlockScaled) else each.unpack() if isinstance(each, Stored) else each
             for each in arguments
         ]
         values[: self.operands] = (each.astype(self.product_type.numpy) for each in values[: self.operands])
         with np.errstate(all="ignore"):
-            return self._function(_HOST)(*values)
+            return on_numpy(self.source)(*values)
 
 
 def _sizes(limit: int, round_to: int, is_round: st.SearchStrategy[bool]) -> st.SearchStrategy[int]:
@@ -87,7 +75,7 @@ def _sizes(limit: int, round_to: int, is_round: st.SearchStrategy[bool]) -> st.S
     return st.builds(lambda whole, part, rounded: whole * round_to + (round_to if rounded else part), *parts)
 
 
-class _Writer:
+class Writer:
     """The function so far."""
 
     def __init__(self, draw: st.DrawFn, shape: Shape, style: Style) -> None:
@@ -128,7 +116,7 @@ class _Writer:
     ) -> Computation:
         chain = Chain(first, self.declare, **options)
         # One list has too few steps to come upon the pattern that a pass looks for.
-        least = [0] * (runs - 1) + [int(not problem)]
+        least = [0] * (runs - 1) + [int(not lines)]
         drawn = [self._draw(st.lists(steps, min_size=size, max_size=_MOST_STEPS)) for size in least]
         for step in itertools.chain(*drawn):
             chain.add(step)
@@ -157,7 +145,7 @@ def elementwise(
     outer = draw(st.lists(st.integers(1, 5), max_size=2))
     shape = (*outer, draw(_sizes(48 if outer else 320, 8, st.booleans())))
     writer, dtype = (
-        _Writer(draw, shape, Style(draw(st.booleans()), draw(st.booleans()))),
+        Writer(draw, shape, Style(draw(st.booleans()), draw(st.booleans()))),
         draw(st.sampled_from(dtypes)),
     )
     first = Value(writer.declare("full", dtype), dtype)
@@ -192,7 +180,7 @@ def products(
     if is_broadcast:
         shapes = draw(st.sampled_from(lone))
     own_style = style._replace(literal_ones=True) if is_broadcast or batches[1] == (1,) else style
-    writer = _Writer(draw, (*batches[0], m, n), own_style)
+    writer = Writer(draw, (*batches[0], m, n), own_style)
     for name, dtype, shape, k_axis, has_scales in zip("ab", (a, b), shapes, (-1, -2), scaled, strict=True):
         writer.arguments[name] = (
             draw(operand_specs(dtype, shape, max(k_axis, -len(shape)), has_scales, own_style)),
@@ -225,9 +213,3 @@ def crowded(draw: st.DrawFn, functions: st.SearchStrategy[Computation], most: in
         f"        {name} = {name} - each",
     ]
     return evolve(old, source="\n".join([*lines, last, ""]))
-
-
-def computations(*, exact_sums: bool = False, approximate: bool = True) -> st.SearchStrategy[Computation]:
-    """Either kind. It shrinks to element-wise work."""
-    options = {"exact_sums": exact_sums, "approximate": approximate}
-    return st.one_of(elementwise(**options), products(**options))  # type: ignore[arg-type]

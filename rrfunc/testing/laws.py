@@ -132,7 +132,7 @@ def check_pass(
 
     def changes(case: Case) -> bool:
         try:
-            graph = ahead(case.graph)
+            graph = case.edited(ahead)(case.graph)
             for one in first:
                 if isinstance(one, Pass):
                     one.check_order(graph.facts)

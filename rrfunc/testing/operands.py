@@ -77,7 +77,7 @@ def tensors(
         sizes=[size if (style.literal_ones if size == 1 else known == "sizes") else None for size in shape],
         strides=None if layout else [1 if axis == fast % rank and not strided else None for axis in range(rank)],
         align=max(16 if style.aligned else 1, dtype.bits // 8),
-        multiples=[min(size & -size, 256) for size in shape] if known == "multiples" else None,
+        multiples=[min(size & -size or 256, 256) for size in shape] if known == "multiples" else None,
         large=style.is_odd(draw, 16),
         layout=layout,
         k_axis=fast if layout else None,

@@ -30,6 +30,10 @@ def reduce_case(case: Case, fails: Callable[[Case], bool], tries: int, seconds: 
 
 
 def _smaller(case: Case, keep_types: bool) -> Iterator[Case]:
+    if edit := case.edit:
+        for name in edit.changes:
+            others = tuple(each for each in edit.changes if each != name)
+            yield evolve(case, edit=evolve(edit, changes=others) if others else None)
     for computation in (*_shorter(case.computation, keep_types), *_of_lesser_shapes(case.computation)):
         yield from (evolve(case, computation=computation, seed=seed) for seed in dict.fromkeys((0, case.seed)))
     given = attrs.asdict(case.schedule, recurse=False, filter=lambda _, value: value is not None)
@@ -84,7 +88,7 @@ def _plain(spec: Spec) -> Spec:
 
 def _of_lesser_shapes(old: Computation) -> Iterator[Computation]:
     specs = tuple(map(_plain, old.specs))
-    for size in sorted({size for shape in old.shapes for size in shape} - {1}, reverse=True):
+    for size in sorted({size for shape in old.shapes for size in shape} - {0, 1}, reverse=True):
         for less in dict.fromkeys((1, size // 2)):
             *shapes, problem = (
                 tuple(less if each == size else each for each in shape) for shape in (*old.shapes, old.problem or ())

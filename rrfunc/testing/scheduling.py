@@ -6,9 +6,11 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rrfunc.analysis.products import Product, instructions_for, products
+from rrfunc.analysis.reductions import reduction_of
 from rrfunc.analysis.tensors import View
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import LOAD_PATHS, LONGEST_SIDE, STORE_PATHS, STREAM_K_MODES, Schedule
+from rrfunc.passes.tensor.partition import partition
 from rrfunc.targets import Instruction, Mma, Target
 from rrfunc.testing.chains import rarely
 from rrfunc.testing.hopper_scheduling import tensor_core_fields
@@ -36,6 +38,7 @@ _RANGES: dict[str, st.SearchStrategy[Any]] = {
     **dict.fromkeys(("pad_a", "pad_b"), st.sampled_from(((0, 0), (1024, 16), (100, 3)))),
     **dict.fromkeys(("swizzle_tile_a", "swizzle_tile_b"), st.sampled_from(((64, 4), (32, 8), (7, 7)))),
     **dict.fromkeys(("prefetch", "prefetch_scale", "interleave", "bank_swizzle", "swizzle_scale"), st.booleans()),
+    "fuse_loops": st.booleans(),
 }
 
 
@@ -50,10 +53,15 @@ def schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
 
     Most can be honoured. The others make a pass raise `ScheduleError`.
     """
+    graph = partition(graph)  # A schedule is that of the main launch.
     found = products(graph)
     if not found:
         fields = {"vector": draw(_sometimes(2, 1, 2, 4, 8)), "waves": draw(_sometimes(2, (1, 1), (2, 1)))}
+        if reduction_of(graph):
+            fields |= _sharing(draw, fixed) | {"problem": draw(_sometimes(2, (4, 1, 16), (300, 1, 2), (1, 1, 200)))}
         return Schedule(**(draw(_any_fields()) if draw(rarely(6)) else {}) | fields | fixed)
+    if len(found) > 1:
+        fixed = {"fuse_loops": draw(_sometimes(2, True, False))} | fixed
     offered = instructions_for(graph.target, found[0])
     if isinstance(offered[0], Mma):
         if not draw(rarely(8)):
@@ -62,7 +70,7 @@ def schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
     asked = [each for each in offered if each.shape == fixed.get("instruction")]
     quick = [each for each in offered if _instructions_in(_least_share(found[0], each), each) <= _MOST_INSTRUCTIONS]
     instruction = draw(st.sampled_from(asked[:1] or quick[:1] * len(quick) + quick[:2] * 3 + quick or offered[:1]))
-    fields = _movement(draw, graph.target, found[0], instruction) | _mapping(draw) | fixed
+    fields = _movement(draw, graph.target, found[0], instruction) | _mapping(draw) | _sharing(draw, fixed) | fixed
     return Schedule(**_tiling(draw, found[0], instruction, fields) | fields)
 
 
@@ -78,7 +86,7 @@ def default_schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> S
 def any_schedules(draw: st.DrawFn, /, graph: KernelGraph, **fixed: Any) -> Schedule:
     """A few fields, each from the whole of its range, whether or not they suit the graph or each other."""
     fields = draw(_any_fields())
-    found, names_instruction = products(graph), draw(st.booleans())
+    found, names_instruction = products(partition(graph)), draw(st.booleans())
     if found and names_instruction:
         fields["instruction"] = draw(st.sampled_from(instructions_for(graph.target, found[0]))).shape
     return Schedule(**fields | fixed)
@@ -145,9 +153,18 @@ def _movement(draw: st.DrawFn, target: Target, product: Product, instruction: In
 
 
 def _mapping(draw: st.DrawFn) -> dict[str, Any]:
-    fields = {
+    return {
         "workgroup_mapping": draw(_sometimes(4, (0, 2), (1, 2), (0, 3), (0, 0))),
         "xcc_remap": draw(_sometimes(4, 1, 2, 3, 8)),
-        "stream_k": draw(_sometimes(5, *STREAM_K_MODES)),
     }
-    return fields | ({"workgroups": draw(st.integers(1, 7))} if fields["stream_k"] else {})
+
+
+def _sharing(draw: st.DrawFn, fixed: dict[str, Any]) -> dict[str, Any]:
+    """How workgroups share the tiles and their loops. The ways exclude each other, so a fixed one stands alone."""
+    if "split_k" in fixed:
+        return {}
+    way = draw(_sometimes(2, "stream_k", "split_k", "stream_k", "workgroups"))
+    if way == "split_k":
+        return {} if fixed.keys() & {"stream_k", "workgroups"} else {way: draw(st.sampled_from((2, 3, 5)))}
+    mode = {"stream_k": draw(st.sampled_from(STREAM_K_MODES))} if way == "stream_k" else {}
+    return mode | {"workgroups": draw(st.integers(1, 7))} if way else {}

@@ -13,10 +13,13 @@ from attrs import evolve
 
 import rrfunc as rr
 from rrfunc import testing
+from rrfunc.analysis.loops import Loop, is_main_loop
+from rrfunc.ir import walk
 from rrfunc.testing import assert_same_bits, cases, elementwise, products, search
 
 NOT_EMULATED = {"gfx1250", "sm_90a"}
 UNAIDED = rr.Schedule()
+FAIR_REFUSALS = ("needs a loop that only merges new terms", "the producer cannot follow Break")
 
 
 def judge(case, device=None):
@@ -29,10 +32,41 @@ def judge(case, device=None):
         if evolve(case.schedule, problem=None, batch=None) == UNAIDED:
             raise
         return False
+    assert_same_bits(run(case, kernel, device), expected)
+    return True
+
+
+def run(case, kernel, device):
     if device or case.target not in NOT_EMULATED:
-        assert_same_bits(kernel(*case.inputs, device=device or f"emulator:{case.target}"), expected)
-    else:
-        assert_same_bits(rr.interpret(rr.default_pipeline()(case.graph), *case.inputs), expected)
+        return kernel(*case.inputs, device=device or f"emulator:{case.target}")
+    return rr.interpret(case.edited(rr.default_pipeline())(case.graph), *case.inputs)
+
+
+def judge_edit(case, device=None):
+    """Whether it was compiled. The passes after the edit must keep its result, and still make a pipeline of its loop."""
+    pipeline = case.edited(rr.default_pipeline())
+    try:
+        steps = {step.name: step.graph for step in pipeline.steps(case.graph)}
+        kernel = rr.compile(case.command, case.target, schedule=case.schedule, pipeline=pipeline)
+    except rr.ScheduleError as refusal:
+        if not any(reason in str(refusal) for reason in FAIR_REFUSALS) and compiles(case):
+            raise
+        return False
+    expected = rr.interpret(steps["LoopEdit"], *case.inputs)
+    assert_same_bits(rr.interpret(steps[pipeline.names[-1]], *case.inputs), expected)
+    assert_same_bits(run(case, kernel, device), expected)
+    for before, after in zip(steps["add_convert"].launches, steps["add_prefetch"].launches, strict=True):
+        staged = [tag for each in walk(before.program) if is_main_loop(each) for tag in Loop(before, each).staged]
+        assert {after.coordinates.nodes[tag].buffers for tag in staged} <= {after.schedule.stages}
+    return True
+
+
+def compiles(case):
+    """Without its edit."""
+    try:
+        rr.compile(case.command, case.target, schedule=case.schedule)
+    except rr.ScheduleError:
+        return False
     return True
 
 
@@ -62,6 +96,7 @@ def judge_idiom(idiom, device="emulator:gfx950"):
 def kinds(targets=None):
     """Each strategy, with its judge."""
     chains, multiplied = elementwise(approximate=False), products(approximate=False)
+    reduced, layered = testing.reductions(approximate=False), testing.networks(approximate=False)
     return {
         "products": (cases(multiplied, targets), judge),
         "tidy products": (cases(products(tidy=True, approximate=False), targets), judge),
@@ -69,6 +104,10 @@ def kinds(targets=None):
         "element-wise": (cases(chains, targets), judge),
         "any schedules": (cases(multiplied, targets, testing.any_schedules), judge),
         "crowded": (cases(testing.crowded(chains | multiplied), targets, testing.default_schedules), judge),
+        "reductions": (cases(reduced, targets), judge),
+        "networks": (cases(layered, targets), judge),
+        "default networks": (cases(layered | reduced, targets, testing.default_schedules), judge),
+        "edited loops": (cases(multiplied, targets, edits=testing.loop_edits()), judge_edit),
         "idioms": (testing.idioms(), judge_idiom),
     }
 
