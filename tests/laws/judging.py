@@ -43,7 +43,7 @@ def run(case, kernel, device):
 
 
 def judge_edit(case, device=None):
-    """Whether it was compiled. The passes after the edit must keep its result, and still make a pipeline of its loop."""
+    """Whether it was compiled. The passes after the edit must keep its result, and still pipeline its loop."""
     pipeline = case.edited(rr.default_pipeline())
     try:
         steps = {step.name: step.graph for step in pipeline.steps(case.graph)}
