@@ -108,7 +108,8 @@ class _Loop:
         operation, node = each.operation, self._editor.nodes.get(each.links.get("TILE", 0))
         if not isinstance(node, LDS | ThreadTile) or node.dtype in (e8m0, bool_):
             return
-        if isinstance(operation, ops.StoreLDSTile):
+        is_to_lds = isinstance(operation, ChangeLayout) and isinstance(self._editor.nodes[each.links["DEST"]], LDS)
+        if is_to_lds or isinstance(operation, ops.StoreLDSTile):
             tile = self._read(each.links["TILE"])
             yield from (self._set(tile, _widened(tile, lambda x: x + 1)), each)
         elif isinstance(operation, LoadTile) and operation.dealt and not operation.view:

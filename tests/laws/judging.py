@@ -19,7 +19,11 @@ from rrfunc.testing import assert_same_bits, cases, elementwise, products, searc
 
 NOT_EMULATED = {"gfx1250", "sm_90a"}
 UNAIDED = rr.Schedule()
-FAIR_REFUSALS = ("needs a loop that only merges new terms", "the producer cannot follow Break")
+FAIR_REFUSALS = (
+    "needs a loop that only merges new terms",
+    "the producer cannot follow Break",
+    "under 'BufferToLDS' that is never in registers",
+)
 
 
 def judge(case, device=None):

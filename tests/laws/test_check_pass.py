@@ -150,11 +150,12 @@ def test_the_search_forgives_the_rounding_of_a_pass_that_reorders_sums():
 
 
 @settings(max_examples=examples(25))
-@given(cases())
+@given(cases(edits=st.none() | rr.testing.loop_edits()))
 def test_a_case_prints_as_the_code_that_makes_its_graph(case):
     namespace = {"rr": rr}
     exec(repr(case), namespace)
     assert namespace["graph"] == case.graph
+    assert namespace.get("pipeline", rr.default_pipeline()) == case.edited(rr.default_pipeline())
 
 
 @settings(max_examples=examples(25))

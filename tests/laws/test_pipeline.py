@@ -76,7 +76,7 @@ def test_an_impossible_order_names_the_pass(graph):
     pipeline = rr.default_pipeline()
     with pytest.raises(rr.GraphError, match="needs complete_schedule to have run"):
         pipeline.without("complete_schedule")(graph)
-    with pytest.raises(rr.GraphError, match="add_lds cannot run after mask_edges"):
+    with pytest.raises(rr.GraphError, match="add_lds cannot run after lower_lanes"):
         pipeline.insert_after("mask_edges", pipeline["add_lds"])(graph)
 
 

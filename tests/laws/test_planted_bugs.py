@@ -62,7 +62,7 @@ def accumulator_never_zeroed(graph):
     return statements(graph, ir.Assign, lambda each: [each] * bool(each.operation.expression.operands))
 
 
-@planted("lower_tiles", "changes the result", SCALED, instruction=(16, 16, 128))
+@planted("lower_lanes", "changes the result", SCALED, instruction=(16, 16, 128))
 def first_scale_used_for_every_block(graph):
     return fields(graph, ir.MatrixMultiply, lhs_scale=lambda _: 0)
 
@@ -78,7 +78,7 @@ def two_workgroups_given_one_tile(graph):
     return rr.ir.rewrite_expressions(graph, lambda expr: expr // 2 * 2 if expr is group else expr)
 
 
-@planted("swizzle_scale", "changes the result", SCALED, swizzle_scale=True)
+@planted("lower_lanes", "changes the result", SCALED, swizzle_scale=True)
 def lanes_not_exchanged(graph):
     return fields(graph, ir.Exchange, swaps=lambda swaps: swaps[1:])
 
@@ -150,8 +150,10 @@ def constant_offset_forgotten(graph):
 
 
 def with_bug(name, damage):
+    """Not by `replace`, whose own check of a stand-in would catch some of these before the laws could."""
     pipeline = rr.default_pipeline()
-    return pipeline.replace(name, pipeline[name] >> damage)
+    damaged = evolve(pipeline[name], function=pipeline[name] >> damage, idempotent=False)
+    return pipeline.before(name) >> damaged >> pipeline.after(name)
 
 
 @pytest.mark.parametrize("bug", BUGS)

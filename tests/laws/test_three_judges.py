@@ -5,7 +5,7 @@ import pytest
 import rrfunc as rr
 from rrfunc.testing import find_guilty_pass, search
 from tests.laws.budget import examples, seed
-from tests.laws.judging import judge, kinds
+from tests.laws.judging import judge, judge_edit, kinds
 
 
 def judge_every_pass(case):
@@ -23,6 +23,9 @@ def judge_every_pass(case):
         ("tidy products", judge_every_pass, examples(8)),
         ("default schedules", judge, examples(12)),
         ("crowded", judge, examples(4)),
+        ("reductions", judge, examples(10)),
+        ("networks", judge, examples(5)),
+        ("edited loops", judge_edit, examples(5)),
     ],
 )
 def test_the_three_judges_agree(kind, check, wanted):
