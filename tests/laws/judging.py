@@ -36,14 +36,15 @@ def judge(case, device=None):
         if evolve(case.schedule, problem=None, batch=None) == UNAIDED:
             raise
         return False
-    assert_same_bits(run(case, kernel, device), expected)
+    if device := device_for(case, device):
+        assert_same_bits(kernel(*case.inputs, device=device), expected)
+    else:
+        assert_same_bits(rr.interpret(rr.default_pipeline()(case.graph), *case.inputs), expected)
     return True
 
 
-def run(case, kernel, device):
-    if device or case.target not in NOT_EMULATED:
-        return kernel(*case.inputs, device=device or f"emulator:{case.target}")
-    return rr.interpret(case.edited(rr.default_pipeline())(case.graph), *case.inputs)
+def device_for(case, given):
+    return given or (None if case.target in NOT_EMULATED else f"emulator:{case.target}")
 
 
 def judge_edit(case, device=None):
@@ -51,14 +52,16 @@ def judge_edit(case, device=None):
     pipeline = case.edited(rr.default_pipeline())
     try:
         steps = {step.name: step.graph for step in pipeline.steps(case.graph)}
-        kernel = rr.compile(case.command, case.target, schedule=case.schedule, pipeline=pipeline)
+        lowered = steps[pipeline.names[-1]]
+        kernel = rr.compile(case.command, case.target, schedule=case.schedule, pipeline=lambda _: lowered)
     except rr.ScheduleError as refusal:
         if not any(reason in str(refusal) for reason in FAIR_REFUSALS) and compiles(case):
             raise
         return False
     expected = rr.interpret(steps["LoopEdit"], *case.inputs)
-    assert_same_bits(rr.interpret(steps[pipeline.names[-1]], *case.inputs), expected)
-    assert_same_bits(run(case, kernel, device), expected)
+    assert_same_bits(rr.interpret(lowered, *case.inputs), expected)
+    if device := device_for(case, device):
+        assert_same_bits(kernel(*case.inputs, device=device), expected)
     for before, after in zip(steps["add_convert"].launches, steps["add_prefetch"].launches, strict=True):
         staged = [tag for each in walk(before.program) if is_main_loop(each) for tag in Loop(before, each).staged]
         assert {after.coordinates.nodes[tag].buffers for tag in staged} <= {after.schedule.stages}
@@ -111,7 +114,7 @@ def kinds(targets=None):
         "reductions": (cases(reduced, targets), judge),
         "networks": (cases(layered, targets), judge),
         "default networks": (cases(layered | reduced, targets, testing.default_schedules), judge),
-        "edited loops": (cases(multiplied, targets, edits=testing.loop_edits()), judge_edit),
+        "edited loops": (cases(multiplied | products(tidy=True, approximate=False), targets, edits=testing.loop_edits()), judge_edit),
         "idioms": (testing.idioms(), judge_idiom),
     }
 

@@ -1,5 +1,6 @@
 """NumPy on the function, the interpreter after every pass, and the emulator on the machine code all agree."""
 
+import numpy as np
 import pytest
 
 import rrfunc as rr
@@ -32,3 +33,12 @@ def test_the_three_judges_agree(kind, check, wanted):
     strategy, _ = kinds()[kind]
 
     assert search([strategy], check, examples=wanted, tries=2 * wanted + 20, seed=seed()) == wanted
+
+
+@pytest.mark.parametrize("function", [np.max, np.min])
+@pytest.mark.parametrize("size", [0, None], ids=["literal", "given at launch"])
+def test_an_extreme_of_nothing_is_refused(function, size):
+    """NumPy refuses it too, so no generated case has one."""
+    with pytest.raises((rr.CommandError, rr.ArgumentError), match=r"empty|0"):
+        command = rr.trace(lambda x: function(x, -1), rr.Tensor(rr.f32, 2, sizes=(None, size)))
+        rr.compile(command, "gfx950")(np.ones((3, 0), np.float32), device="emulator:gfx950")
