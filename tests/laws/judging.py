@@ -16,14 +16,16 @@ from rrfunc import testing
 from rrfunc.analysis.loops import Loop, is_main_loop
 from rrfunc.ir import walk
 from rrfunc.testing import assert_same_bits, cases, elementwise, products, search
+from rrfunc.testing.loop_edits import CHANGES
 
 NOT_EMULATED = {"gfx1250", "sm_90a"}
 UNAIDED = rr.Schedule()
-FAIR_REFUSALS = (
-    "needs a loop that only merges new terms",
-    "the producer cannot follow Break",
-    "under 'BufferToLDS' that is never in registers",
-)
+FAIR_REFUSALS = {
+    "needs a loop that only merges new terms": set(CHANGES) - {"double_operand", "change_staged"},
+    "the producer cannot follow": {"stop_early"},
+    "under 'BufferToLDS' that is never in registers": {"change_staged"},
+}
+"""The reasons for which an edited loop may be refused, each with the changes that can give it."""
 
 
 def judge(case, device=None):
@@ -55,7 +57,8 @@ def judge_edit(case, device=None):
         lowered = steps[pipeline.names[-1]]
         kernel = rr.compile(case.command, case.target, schedule=case.schedule, pipeline=lambda _: lowered)
     except rr.ScheduleError as refusal:
-        if not any(reason in str(refusal) for reason in FAIR_REFUSALS) and compiles(case):
+        excused = {name for reason, names in FAIR_REFUSALS.items() if reason in str(refusal) for name in names}
+        if excused.isdisjoint(case.edit.changes) and compiles(case):
             raise
         return False
     expected = rr.interpret(steps["LoopEdit"], *case.inputs)
@@ -114,7 +117,10 @@ def kinds(targets=None):
         "reductions": (cases(reduced, targets), judge),
         "networks": (cases(layered, targets), judge),
         "default networks": (cases(layered | reduced, targets, testing.default_schedules), judge),
-        "edited loops": (cases(multiplied | products(tidy=True, approximate=False), targets, edits=testing.loop_edits()), judge_edit),
+        "edited loops": (
+            cases(multiplied | products(tidy=True, approximate=False), targets, edits=testing.loop_edits()),
+            judge_edit,
+        ),
         "idioms": (testing.idioms(), judge_idiom),
     }
 
