@@ -13,10 +13,19 @@ from attrs import evolve
 
 import rrfunc as rr
 from rrfunc import testing
+from rrfunc.analysis.loops import Loop, is_main_loop
+from rrfunc.ir import walk
 from rrfunc.testing import assert_same_bits, cases, elementwise, products, search
+from rrfunc.testing.loop_edits import CHANGES
 
 NOT_EMULATED = {"gfx1250", "sm_90a"}
 UNAIDED = rr.Schedule()
+FAIR_REFUSALS = {
+    "needs a loop that only merges new terms": set(CHANGES) - {"double_operand", "change_staged"},
+    "the producer cannot follow": {"stop_early"},
+    "under 'BufferToLDS' that is never in registers": {"change_staged"},
+}
+"""The reasons for which an edited loop may be refused, each with the changes that can give it."""
 
 
 def judge(case, device=None):
@@ -29,10 +38,45 @@ def judge(case, device=None):
         if evolve(case.schedule, problem=None, batch=None) == UNAIDED:
             raise
         return False
-    if device or case.target not in NOT_EMULATED:
-        assert_same_bits(kernel(*case.inputs, device=device or f"emulator:{case.target}"), expected)
+    if device := device_for(case, device):
+        assert_same_bits(kernel(*case.inputs, device=device), expected)
     else:
         assert_same_bits(rr.interpret(rr.default_pipeline()(case.graph), *case.inputs), expected)
+    return True
+
+
+def device_for(case, given):
+    return given or (None if case.target in NOT_EMULATED else f"emulator:{case.target}")
+
+
+def judge_edit(case, device=None):
+    """Whether it was compiled. The passes after the edit must keep its result, and still pipeline its loop."""
+    pipeline = case.edited(rr.default_pipeline())
+    try:
+        steps = {step.name: step.graph for step in pipeline.steps(case.graph)}
+        lowered = steps[pipeline.names[-1]]
+        kernel = rr.compile(case.command, case.target, schedule=case.schedule, pipeline=lambda _: lowered)
+    except rr.ScheduleError as refusal:
+        excused = {name for reason, names in FAIR_REFUSALS.items() if reason in str(refusal) for name in names}
+        if excused.isdisjoint(case.edit.changes) and compiles(case):
+            raise
+        return False
+    expected = rr.interpret(steps["LoopEdit"], *case.inputs)
+    assert_same_bits(rr.interpret(lowered, *case.inputs), expected)
+    if device := device_for(case, device):
+        assert_same_bits(kernel(*case.inputs, device=device), expected)
+    for before, after in zip(steps["add_convert"].launches, steps["add_prefetch"].launches, strict=True):
+        staged = [tag for each in walk(before.program) if is_main_loop(each) for tag in Loop(before, each).staged]
+        assert {after.coordinates.nodes[tag].buffers for tag in staged} <= {after.schedule.stages}
+    return True
+
+
+def compiles(case):
+    """Without its edit."""
+    try:
+        rr.compile(case.command, case.target, schedule=case.schedule)
+    except rr.ScheduleError:
+        return False
     return True
 
 
@@ -62,6 +106,7 @@ def judge_idiom(idiom, device="emulator:gfx950"):
 def kinds(targets=None):
     """Each strategy, with its judge."""
     chains, multiplied = elementwise(approximate=False), products(approximate=False)
+    reduced, layered = testing.reductions(approximate=False), testing.networks(approximate=False)
     return {
         "products": (cases(multiplied, targets), judge),
         "tidy products": (cases(products(tidy=True, approximate=False), targets), judge),
@@ -69,6 +114,13 @@ def kinds(targets=None):
         "element-wise": (cases(chains, targets), judge),
         "any schedules": (cases(multiplied, targets, testing.any_schedules), judge),
         "crowded": (cases(testing.crowded(chains | multiplied), targets, testing.default_schedules), judge),
+        "reductions": (cases(reduced, targets), judge),
+        "networks": (cases(layered, targets), judge),
+        "default networks": (cases(layered | reduced, targets, testing.default_schedules), judge),
+        "edited loops": (
+            cases(multiplied | products(tidy=True, approximate=False), targets, edits=testing.loop_edits()),
+            judge_edit,
+        ),
         "idioms": (testing.idioms(), judge_idiom),
     }
 
