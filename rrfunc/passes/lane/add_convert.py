@@ -1,6 +1,6 @@
 """Packs narrow operands that were loaded in parts, so that a pipeline carries whole registers between iterations.
 
-    a[0] = load; a[1] = load; multiply(a[0:2])   ->   a[0] = load; a[1] = load; b[0:2] = a[0:2]; multiply(b[0:2])
+a[0] = load; a[1] = load; multiply(a[0:2])   ->   a[0] = load; a[1] = load; b[0:2] = a[0:2]; multiply(b[0:2])
 """
 
 from rrfunc.ir.dimensions import ThreadTile

@@ -73,3 +73,10 @@ def test_launches_grow_in_step_with_the_depth():
 
     graph = rr.default_pipeline()["partition"](rr.translate(rr.trace(normalised, rr.Tensor(rr.f32, 2)), "gfx950"))
     assert len(graph.launches) == 13
+
+
+@pytest.mark.parametrize("sizes", [(0, 0), (8, 0), (0, 8)])
+def test_an_empty_operand_is_copied_once(sizes):
+    graph = rr.translate(rr.trace(lambda x: x @ x.mT, rr.Tensor(rr.fp4, 2, sizes=sizes)), "sm_90a")
+
+    assert len(rr.default_pipeline()(graph).launches) <= 3
