@@ -98,7 +98,7 @@ class Gemm:
         return rr.BlockScaled(data, scales, 1 - side)
 
     def check(self, kernel):
-        """Run the machine code on the emulator, over several tiles and K trips, and compare with NumPy."""
+        """Run the machine code on the emulator, over several tiles and K iterations, and compare with NumPy."""
         import numpy as np
 
         tile = kernel.schedule.tile

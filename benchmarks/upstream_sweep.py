@@ -3,7 +3,7 @@
     python benchmarks/upstream_sweep.py CONFIGS.jsonl [ROW ...] [--workers N]
 
 Each line of the file is an object of `rocroller-gemm` flags, with a `source`. Rows count from 0. Each runs at a
-reduced size that still has several tiles, ragged edges and enough trips of the K loop to reuse every buffer.
+reduced size that still has several tiles, ragged edges and enough iterations of the K loop to reuse every buffer.
 """
 
 import argparse
@@ -47,8 +47,8 @@ def reduced(row):
     edge = 64 if min(BITS[row["type_A"]], BITS[row["type_B"]]) < 8 else 16
     if "Separate" in (row["scale_A"], row["scale_B"]):
         edge = 128
-    trips = 2 * max(row["prefetchInFlight"], 1) + 1
-    m, n, k = row["mac_m"] * (1 + (row["workgroupMappingDim"] >= 0)) + 1, row["mac_n"] + 1, row["mac_k"] * trips
+    iterations = 2 * max(row["prefetchInFlight"], 1) + 1
+    m, n, k = row["mac_m"] * (1 + (row["workgroupMappingDim"] >= 0)) + 1, row["mac_n"] + 1, row["mac_k"] * iterations
     sizes = {name: min(size + -size % edge, row[name]) for name, size in zip("MNK", (m, n, k), strict=True)}
     return row | sizes | ({"numWGs": 3} if row["streamK"] != "None" else {})
 
@@ -92,7 +92,8 @@ def honoured(row, kernel):
     return {
         "instruction": count(instruction) == count(r"^v_(mfma|wmma)") > 0,
         "tile": schedule.tile == (row["mac_m"], row["mac_n"], row["mac_k"]),
-        "multiplies in a trip": in_one_pass(listing, instruction) * threads == in_a_tile * schedule.unroll * wave_size,
+        "multiplies in an iteration": in_one_pass(listing, instruction) * threads
+        == in_a_tile * schedule.unroll * wave_size,
         "workgroup size": listing.number("max_flat_workgroup_size") == threads,
         "direct loads": bool(count(to_lds)) == ("BufferToLDS" in paths),
         "loads through registers": bool(count(lds_writes)) == ("BufferToLDSViaVGPR" in paths),

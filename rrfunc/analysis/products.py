@@ -6,7 +6,7 @@ from attrs import frozen
 
 from rrfunc.analysis.sets import merge_sets
 from rrfunc.analysis.slices import keeps_zeros, without
-from rrfunc.analysis.tensors import LOADS, View, output_view, view_of
+from rrfunc.analysis.tensors import LOADS, TensorView, output_view, view_of
 from rrfunc.errors import GraphError, TargetError, UnsupportedError
 from rrfunc.ir.dimensions import VGPR, Storage
 from rrfunc.ir.effects import effects
@@ -28,25 +28,25 @@ class Operand:
     side: int
     value: int
     dtype: DataType
-    data: View
+    data: TensorView
     steps: Program
-    scales: View | None
+    scales: TensorView | None
     block: int
     scale_type: DataType | None
     """Of the scale that the product itself applies, which is a single one if there are no `scales`."""
     rows: Expr
     """The output's size along its side."""
 
-    def is_broadcast(self, view: View) -> bool:
+    def is_broadcast(self, view: TensorView) -> bool:
         """Whether its data or scales have one row, which stands for all of the output's."""
         return view.axes[self.row_axis].size is ONE and self.rows is not ONE
 
-    def unit(self, view: View) -> tuple[int, int]:
+    def unit(self, view: TensorView) -> tuple[int, int]:
         """The rows and the depth of the least tile that cuts no block, and no unit of the layout."""
         rows, depth = view.user.layout.unit if view.user.layout else (1, 1)
         return rows, depth * (self.block if view is self.scales else 1)
 
-    def is_cut(self, view: View, tile: Sequence[int]) -> bool:
+    def is_cut(self, view: TensorView, tile: Sequence[int]) -> bool:
         rows, depth = self.unit(view)
         return bool(tile[self.side] % rows or tile[2] % depth)
 
@@ -60,7 +60,7 @@ class Operand:
         return "ab"[self.side]
 
     @property
-    def views(self) -> tuple[View, ...]:
+    def views(self) -> tuple[TensorView, ...]:
         return (self.data, self.scales) if self.scales else (self.data,)
 
     @property
@@ -110,7 +110,7 @@ def products(graph: KernelGraph) -> list[Product]:
 
 
 def _operand(
-    graph: KernelGraph, contraction: Statement, side: int, writers: dict[int, Statement], output: View
+    graph: KernelGraph, contraction: Statement, side: int, writers: dict[int, Statement], output: TensorView
 ) -> Operand:
     assert isinstance(contraction.operation, TensorContraction)
     value, scale = contraction.links[ROLES[side][0]], contraction.links.get(ROLES[side][1])

@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from rrfunc.analysis.slices import backward_slice, keeps_zeros, without
-from rrfunc.analysis.tensors import LOADS, View, view_of
+from rrfunc.analysis.tensors import LOADS, TensorView, view_of
 from rrfunc.errors import GraphError
 from rrfunc.ir.dimensions import VGPR
 from rrfunc.ir.effects import effects
@@ -21,7 +21,7 @@ class Reduction:
     statement: Statement
     operation: Reduce
     work: Program
-    along: tuple[View, ...]
+    along: tuple[TensorView, ...]
 
     @property
     def result(self) -> int:

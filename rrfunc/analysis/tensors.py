@@ -22,7 +22,7 @@ STORES = (StoreLinear, StoreTiled)
 
 
 @frozen
-class View:
+class TensorView:
     """A tensor as one load or store sees it, with its axes in the value's order."""
 
     statement: Statement
@@ -57,7 +57,7 @@ class View:
         return gcd(8 * self.user.align, *(common_factor(expand(axis.stride)) * self.user.bits for axis in others))
 
 
-def view_of(graph: KernelGraph, access: Statement) -> View:
+def view_of(graph: KernelGraph, access: Statement) -> TensorView:
     coordinates, user, tile = graph.coordinates, access.links["USER"], access.links["TILE"]
     if isinstance(access.operation, LOADS):
         own = tensor_axes(coordinates, user, REVERSE)
@@ -71,14 +71,14 @@ def view_of(graph: KernelGraph, access: Statement) -> View:
     axes = tuple(coordinates.node(tag, SubDimension) for tag in tags)
     node = coordinates.node(user, User)
     is_scratch = any(each.name == node.parameter and each.role == "scratch" for each in graph.parameters)
-    return View(access, node, tags, axes, is_scratch)
+    return TensorView(access, node, tags, axes, is_scratch)
 
 
-def views(graph: KernelGraph, kinds: tuple[type, ...]) -> list[View]:
+def views(graph: KernelGraph, kinds: tuple[type, ...]) -> list[TensorView]:
     return [view_of(graph, each) for each in walk(graph.program) if isinstance(each.operation, kinds)]
 
 
-def output_view(graph: KernelGraph) -> View:
+def output_view(graph: KernelGraph) -> TensorView:
     """The first output, whose shape all of them have."""
     stores = views(graph, STORES)
     if not stores:

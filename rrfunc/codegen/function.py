@@ -7,7 +7,7 @@ from attrs import Factory, define
 
 from rrfunc.codegen.builder import Builder, Value, element_type
 from rrfunc.codegen.elements import emit_element
-from rrfunc.codegen.indices import Indices, signed_bits
+from rrfunc.codegen.indices import IndexEmitter, signed_bits
 from rrfunc.codegen.manifest import KernelArgument
 from rrfunc.codegen.registers import Registers
 from rrfunc.codegen.uses import Uses
@@ -67,7 +67,7 @@ class Function:
         """With any waves that the target's rules add."""
         self.builder = Builder()
         self.registers = Registers(self.builder, graph.coordinates)
-        self.index = Indices(self.builder, self._scalar, lambda expr: self.element(expr, 1))
+        self.index = IndexEmitter(self.builder, self._scalar, lambda expr: self.element(expr, 1))
         self.addresses = Addresses(graph)
         self.uses = Uses(graph)
         self.outer_loops = 0

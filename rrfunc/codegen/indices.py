@@ -39,7 +39,7 @@ def _is_below(bits: int, *expressions: e.Expr) -> bool:
     return all(low >= 0 and high < 1 << bits for low, high in map(value_range, expressions))
 
 
-class Indices:
+class IndexEmitter:
     """`leaf` gives what has no operands, and `other` anything that is not index arithmetic, in its own type.
 
     `known` holds what has been emitted where it dominates the current block.
@@ -71,36 +71,36 @@ _emit = Visitor[Value]("emit_index")
 
 
 @_emit.register(e.Expr)
-def _other(expr: e.Expr, indices: Indices, bits: int) -> Value:
+def _other(expr: e.Expr, indices: IndexEmitter, bits: int) -> Value:
     return indices.resized(indices.other(expr), bits, expr.dtype.is_signed)
 
 
 @_emit.register(e.Literal)
-def _literal(expr: e.Literal, _: Indices, bits: int) -> Value:
+def _literal(expr: e.Literal, _: IndexEmitter, bits: int) -> Value:
     return integer(int(expr.value), bits)
 
 
 @_emit.register((e.Argument, e.AtLaunch, e.Coordinate, e.DataFlowTag))
-def _leaf(expr: e.Expr, indices: Indices, bits: int) -> Value:
+def _leaf(expr: e.Expr, indices: IndexEmitter, bits: int) -> Value:
     return indices.resized(indices.leaf(expr), bits, value_range(expr)[0] < 0)
 
 
 @_emit.register(e.Convert)
-def _convert(expr: e.Convert, indices: Indices, bits: int) -> Value:
+def _convert(expr: e.Convert, indices: IndexEmitter, bits: int) -> Value:
     if {expr.dtype, expr.operand.dtype} != {i64, u32} or bits != 32:
         return _other(expr, indices, bits)
     return indices(expr.operand)
 
 
 @_emit.register(tuple(_WRAPPING))
-def _wrapping(expr: e.Binary, indices: Indices, bits: int) -> Value:
+def _wrapping(expr: e.Binary, indices: IndexEmitter, bits: int) -> Value:
     if expr.dtype is not i64 and not (expr.dtype is bool_ and _WRAPPING[type(expr)] in ("and", "or", "xor")):
         return _other(expr, indices, bits)
     return indices.builder.binary(_WRAPPING[type(expr)], indices(expr.lhs, bits), indices(expr.rhs, bits))
 
 
 @_emit.register(tuple(_UNSIGNED))
-def _unsigned(expr: e.Binary, indices: Indices, bits: int) -> Value:
+def _unsigned(expr: e.Binary, indices: IndexEmitter, bits: int) -> Value:
     width = 32 if _is_below(32, *expr.operands) else 64
     low, high = value_range(expr.rhs)
     is_defined = high < width if isinstance(expr, e.ShiftRight) else low > 0
@@ -111,7 +111,7 @@ def _unsigned(expr: e.Binary, indices: Indices, bits: int) -> Value:
 
 
 @_emit.register((e.Minimum, e.Maximum))
-def _extreme(expr: e.Binary, indices: Indices, bits: int) -> Value:
+def _extreme(expr: e.Binary, indices: IndexEmitter, bits: int) -> Value:
     if expr.dtype is not i64:
         return _other(expr, indices, bits)
     width, name = signed_bits(*expr.operands), "llvm.smin" if isinstance(expr, e.Minimum) else "llvm.smax"
@@ -120,7 +120,7 @@ def _extreme(expr: e.Binary, indices: Indices, bits: int) -> Value:
 
 
 @_emit.register(tuple(_PREDICATES))
-def _comparison(expr: e.Comparison, indices: Indices, bits: int) -> Value:
+def _comparison(expr: e.Comparison, indices: IndexEmitter, bits: int) -> Value:
     if expr.lhs.dtype is not i64:
         return _other(expr, indices, bits)
     predicate, width = _PREDICATES[type(expr)], signed_bits(*expr.operands)
@@ -131,7 +131,7 @@ def _comparison(expr: e.Comparison, indices: Indices, bits: int) -> Value:
 
 
 @_emit.register(e.Conditional)
-def _conditional(expr: e.Conditional, indices: Indices, bits: int) -> Value:
+def _conditional(expr: e.Conditional, indices: IndexEmitter, bits: int) -> Value:
     if expr.dtype not in (i64, bool_):
         return _other(expr, indices, bits)
     return indices.builder.select(indices(expr.condition, 1), indices(expr.lhs, bits), indices(expr.rhs, bits))

@@ -40,7 +40,7 @@ class Batch:
         self.memories = (memory, first.lds, first.scratch)
         self.stopped: dict[_Stop, list[Waves]] = {"ended": [], "barrier": [], "spinning": []}
         self.work = 0
-        self._trips: Counter[tuple[int, int]] = Counter()
+        self._iterations: Counter[tuple[int, int]] = Counter()
         self._snapshots: dict[tuple[int, int], tuple[int, list[bytes]]] = {}
 
     def run(self) -> None:
@@ -120,11 +120,11 @@ class Batch:
         return sum(memory.changes for memory in self.memories)
 
     def _is_spinning(self, waves: Waves) -> bool:
-        """Whether all that steers these waves is as it was on an earlier trip, found by Brent's method."""
+        """Whether all that steers these waves is as it was on an earlier iteration, found by Brent's method."""
         key = (id(waves), waves.block)
-        self._trips[key] += 1
-        trips = self._trips[key]
-        if trips < _FIRST_LOOK_FOR_PROGRESS:
+        self._iterations[key] += 1
+        iterations = self._iterations[key]
+        if iterations < _FIRST_LOOK_FOR_PROGRESS:
             return False
         needed = self.program.steering.needs[waves.block]
         reads_memory = bool(needed & MEMORY_BITS)
@@ -132,9 +132,9 @@ class Batch:
         if state == self._snapshots.get(key):
             if not reads_memory:
                 raise self.no_progress(waves, "nothing that could end it ever changes")
-            del self._trips[key], self._snapshots[key]
+            del self._iterations[key], self._snapshots[key]
             return True
-        if trips.bit_count() == 1:
+        if iterations.bit_count() == 1:
             self._snapshots[key] = state
         return False
 

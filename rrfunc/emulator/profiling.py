@@ -16,7 +16,7 @@ from rrfunc.emulator.isa.decoding import Step
 from rrfunc.emulator.rehearsal import work_by_workgroup
 from rrfunc.emulator.static import Mix, instruction_class, main_loop_header
 from rrfunc.emulator.tracing import Trace
-from rrfunc.emulator.trails import Trail, visits_by_block, with_trips
+from rrfunc.emulator.trails import Trail, visits_by_block, with_iterations
 
 _INSTRUCTIONS_TO_SETTLE = 1000
 _WORKGROUPS_SAMPLED = 128
@@ -40,9 +40,9 @@ class BankConflict:
 
 @frozen
 class LoopTiming:
-    """The main loop in its steady state. Cycles are the compute unit's, for one trip of one workgroup."""
+    """The main loop in its steady state. Cycles are the compute unit's, for one iteration of one workgroup."""
 
-    trips: int
+    iterations: int
     cycles: float
     matrix_cycles: float
     """The floor: what its matrix instructions take, spread over the four SIMDs."""
@@ -104,7 +104,7 @@ class Profile:
         ]
         if self.loop:
             lines.append(
-                f"modelled main loop: {self.loop.cycles:,.0f} cycles a trip, matrix pipe {self.loop.occupancy:.1%}"
+                f"modelled main loop: {self.loop.cycles:,.0f} cycles/iteration, matrix pipe {self.loop.occupancy:.1%}"
             )
         lines.append(f"modelled launch: {self.cycles:,.0f} cycles, bound by {bound}, matrix pipe {self.occupancy:.1%}")
         return "\n".join(lines)
@@ -119,7 +119,7 @@ def _resident_limit(dispatch: Dispatch) -> int:
 
 
 class _Timer:
-    """Simulates long loops at two short lengths, and takes the difference as the cost of further trips."""
+    """Simulates long loops at two short lengths, and takes the difference as the cost of further iterations."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace, self.program = trace, trace.program
@@ -138,11 +138,11 @@ class _Timer:
             self.heights[header] = 1 + max((self.heights.get(block, 0) for block in loops[header]), default=0)
         self.shortened: tuple[Trail, ...] = tuple(trace.trails)
         self.skipped: dict[int, int] = {}
-        # Inner loops come first, so a trip of an outer one stands for itself with its inner loops cut short.
+        # Inner loops come first, so an iteration of an outer one stands for itself with its inner loops cut short.
         for header in self.heights:
-            trips = _trips(self.shortened, header)
+            iterations = _iterations(self.shortened, header)
             self.shortened = self._resized(header, 2 * self._settled(header), grow=False)
-            self.skipped[header] = trips - _trips(self.shortened, header)
+            self.skipped[header] = iterations - _iterations(self.shortened, header)
         self.simulate = cache(self._simulate)
 
     def _simulate(self, trails: Sequence[Trail], copies: int) -> float:
@@ -153,7 +153,7 @@ class _Timer:
         return 0 if costs is None else float(costs[0, wave])
 
     def _settled(self, header: int) -> int:
-        """The trips after which a loop is taken to be steady; even, since some alternate between two rhythms.
+        """The iterations after which a loop is taken to be steady; even, since some alternate between two rhythms.
 
         What is simulated of a nest grows with the product of these, so a deep one gets fewer.
         """
@@ -163,8 +163,10 @@ class _Timer:
         instructions = _INSTRUCTIONS_TO_SETTLE >> 2 * max(max(self.heights.values()) - 2, 0)
         return 2 * min(max(instructions // (2 * length), 2), 12)
 
-    def _resized(self, header: int, trips: int, grow: bool) -> tuple[Trail, ...]:
-        return tuple(with_trips(trail, header, self.program.loops[header], trips, grow) for trail in self.shortened)
+    def _resized(self, header: int, iterations: int, grow: bool) -> tuple[Trail, ...]:
+        return tuple(
+            with_iterations(trail, header, self.program.loops[header], iterations, grow) for trail in self.shortened
+        )
 
     def matrix_cycles(self, trails: Sequence[Trail], fastest: bool) -> float:
         """Of all the waves together."""
@@ -180,13 +182,13 @@ class _Timer:
             short, long = (
                 tuple(tuple(v for v in trail if v.block in body) for trail in each) for each in (short, long)
             )
-        added = _trips(long, header) - _trips(short, header)
+        added = _iterations(long, header) - _iterations(short, header)
         floor, fastest = (
             (self.matrix_cycles(long, kind) - self.matrix_cycles(short, kind)) / added / SIMDS for kind in (False, True)
         )
         # The two runs may drain differently, which must not take the difference below the pipe's own time.
         cycles = max((self.simulate(long, copies) - self.simulate(short, copies)) / added / copies, floor, 1)
-        return LoopTiming(_trips(self.trace.trails, header), cycles, floor, fastest / cycles)
+        return LoopTiming(_iterations(self.trace.trails, header), cycles, floor, fastest / cycles)
 
     def cycles(self, copies: int) -> float:
         """For this many workgroups at once on one compute unit."""
@@ -197,7 +199,7 @@ class _Timer:
         return max(total, copies * self.matrix_cycles(self.trace.trails, fastest=False) / SIMDS)
 
 
-def _trips(trails: Sequence[Trail], header: int) -> int:
+def _iterations(trails: Sequence[Trail], header: int) -> int:
     return max(visits_by_block(trail)[header] for trail in trails)
 
 
@@ -229,7 +231,7 @@ def profile_of(dispatch: Dispatch) -> Profile:
         bytes_loaded=sum(count for (is_store, _, _), count in moved.items() if not is_store),
         bytes_stored=sum(count for (is_store, _, _), count in moved.items() if is_store),
         memory_bytes=memory_bytes,
-        loop=timer.loop(header, resident) if header is not None and _trips(trace.trails, header) else None,
+        loop=timer.loop(header, resident) if header is not None and _iterations(trace.trails, header) else None,
         resident_workgroups=resident,
         compute_cycles=compute_cycles,
         memory_cycles=memory_cycles,

@@ -74,7 +74,7 @@ class Rehearsal(Batch):
     def execute(self, waves: Waves) -> None:
         assert waves.course
         if loop := self._loops.get(waves.block):
-            loop.start_trip(waves, waves.course)
+            loop.start_iteration(waves, waves.course)
         self.work += 1
         waves.course.trail.append(Visit(waves.block))
         waves.course.visits[waves.block] += 1

@@ -1,8 +1,8 @@
-"""Takes a rehearsal past most trips of a long loop.
+"""Takes a rehearsal past most iterations of a long loop.
 
-When the sides of the comparison that ends a loop close in steadily, the trips left are known. Every register that has
-moved steadily is moved on by that many, and the latest trips stand for those skipped. All waves of a workgroup decide
-alike, from counts that they share, so their barriers still match.
+When the sides of the comparison that ends a loop close in steadily, the iterations left are known. Every register
+that has moved steadily is moved on by that many, and the latest iterations stand for those skipped. All waves of a
+workgroup decide alike, from counts that they share, so their barriers still match.
 """
 
 from collections import Counter
@@ -22,28 +22,28 @@ if TYPE_CHECKING:
     from rrfunc.emulator.waves import Waves
 
 _SAMPLES = 3
-_INNER_TRIPS_FOLLOWED, _OUTER_TRIPS_FOLLOWED = 32, 6
+_INNER_ITERATIONS_FOLLOWED, _OUTER_ITERATIONS_FOLLOWED = 32, 6
 """Before anything is skipped, over all stays in the loop."""
-_OUTER_TRIPS_WITH_CARE = 64
-_LAST_TRIPS = 3
+_OUTER_ITERATIONS_WITH_CARE = 64
+_LAST_ITERATIONS = 3
 """Of an outer loop these are followed, since they often differ: under Stream-K they hold the shared tiles."""
-_TRIPS_UNTIL_ENDLESS = 1000
+_ITERATIONS_UNTIL_ENDLESS = 1000
 
 
 class _Sample(NamedTuple):
-    """The start of a trip. Each array's first axis is the wave."""
+    """The start of an iteration. Each array's first axis is the wave."""
 
     position: int
     state: Array
     gaps: Mapping[int, Array]
-    """By line, how far apart the sides of each comparison were on the trip before."""
+    """By line, how far apart the sides of each comparison were on the iteration before."""
 
 
 class _Stay(NamedTuple):
-    trips: int = 0
+    iterations: int = 0
     samples: tuple[_Sample, ...] = ()
     owed: int = 0
-    """Trips skipped that no visit stands for yet."""
+    """Iterations skipped that no visit stands for yet."""
 
 
 class Course:
@@ -92,18 +92,18 @@ class Loop:
                 uses |= instruction.uses
         return uses & (GLOBAL_BIT | LDS_BIT)
 
-    def start_trip(self, waves: "Waves", course: Course) -> None:
+    def start_iteration(self, waves: "Waves", course: Course) -> None:
         is_new = not course.trail or course.trail[-1].block not in self._body
-        trips, samples, owed = _Stay() if is_new else course.stays.get(self._header, _Stay())
+        iterations, samples, owed = _Stay() if is_new else course.stays.get(self._header, _Stay())
         gaps = {line: course.gaps.pop(line) for line in self.comparisons & course.gaps.keys()}
-        followed = _OUTER_TRIPS_FOLLOWED if self._is_outer else _INNER_TRIPS_FOLLOWED
-        if trips and course.visits[self._header] > followed - _SAMPLES:
+        followed = _OUTER_ITERATIONS_FOLLOWED if self._is_outer else _INNER_ITERATIONS_FOLLOWED
+        if iterations and course.visits[self._header] > followed - _SAMPLES:
             state = np.concatenate([array for _, array in self._state(waves)], axis=1)
             samples = (*samples, _Sample(len(course.trail), state, gaps))[-_SAMPLES:]
         if len(samples) == _SAMPLES:
-            with_care = self._is_outer and course.visits[self._header] < _OUTER_TRIPS_WITH_CARE
-            count = max(self._trips_left(waves, samples, trips) - _LAST_TRIPS * with_care, 0)
-            # Trips from the middle stand for the rest best, and exactly so if they grow steadily.
+            with_care = self._is_outer and course.visits[self._header] < _OUTER_ITERATIONS_WITH_CARE
+            count = max(self._iterations_left(waves, samples, iterations) - _LAST_ITERATIONS * with_care, 0)
+            # Iterations from the middle stand for the rest best, and exactly so if they grow steadily.
             is_first_half = with_care and not owed and count > 2 * _SAMPLES
             count = (count - _SAMPLES) // 2 if is_first_half else count
             if count or owed:
@@ -112,7 +112,7 @@ class Loop:
                     factor, start = 1 + (owed + count) / (_SAMPLES - 1), samples[0].position
                     course.trail[start:] = [Visit(block, weight * factor) for block, weight in course.trail[start:]]
                 samples, owed = (), count * is_first_half
-        course.stays[self._header] = _Stay(trips + 1, samples, owed)
+        course.stays[self._header] = _Stay(iterations + 1, samples, owed)
 
     def _state(self, waves: "Waves") -> Iterator[tuple[int, Array]]:
         """All that steers the waves from here on: each register's bit, and its words by wave."""
@@ -128,7 +128,7 @@ class Loop:
                 _scratch_words(waves)[waves.ids, : array.shape[1]] = array
         waves.refresh_active()
 
-    def _trips_left(self, waves: "Waves", samples: tuple[_Sample, ...], trips: int) -> int:
+    def _iterations_left(self, waves: "Waves", samples: tuple[_Sample, ...], iterations: int) -> int:
         """How many will surely pass before a comparison that ends the loop changes; 0 if that is not known."""
         series = {line: [sample.gaps.get(line) for sample in samples] for line in self.comparisons}
         seen = {line: np.array(gaps) for line, gaps in series.items() if all(gap is not None for gap in gaps)}
@@ -142,7 +142,9 @@ class Loop:
             closing = (step != 0) & (np.sign(step) != np.sign(last))
             counts += ((np.abs(last[closing]) - 1) // np.abs(step[closing])).tolist()
             is_moving |= bool(step.any())
-        if self._memories_read_by_exits & LDS_BIT or not (counts or (is_moving and trips > _TRIPS_UNTIL_ENDLESS)):
+        if self._memories_read_by_exits & LDS_BIT or not (
+            counts or (is_moving and iterations > _ITERATIONS_UNTIL_ENDLESS)
+        ):
             return 0
         # A carry, or a change of sign, is left to the instructions themselves.
         needed = part.needs[self._header] & ~SCRATCH_BIT

@@ -18,9 +18,8 @@ from rrfunc.ir.forms.dot import Dot, can_draw, to_dot
 from rrfunc.ir.forms.text import to_text
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.verify import verify
-from rrfunc.passes.declaration import PassFunction
 from rrfunc.passes.default import default_pipeline
-from rrfunc.passes.pipeline import Pipeline, name_of
+from rrfunc.passes.pipeline import PassFunction, Pipeline, name_of
 
 Entry = dict[str, Any]
 _PARTS = ("coordinates", "control")

@@ -6,7 +6,7 @@ f(x, n) = x * (1 / n), with x of f16   ->   the host computes 1 / n, and passes 
 from attrs import evolve
 
 from rrfunc.errors import LimitError
-from rrfunc.frontend.drafting import Draft
+from rrfunc.frontend.graph_builder import GraphBuilder
 from rrfunc.frontend.parameters import Key
 from rrfunc.frontend.promotion import Operand
 from rrfunc.frontend.uses import Use
@@ -24,8 +24,8 @@ DERIVED_LIMIT = 256
 class WeakScalars:
     """Until it is loaded, the result of step i stands in expressions as a `DataFlowTag` of the tag ~i."""
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, builder: GraphBuilder) -> None:
+        self._draft = builder
         self._steps: dict[Step, int] = {}
         self._loaded: dict[DataFlowTag, tuple[int, DataFlowTag]] = {}
         """By stand-in: the tag of its `User`, and its value in the kernel."""
@@ -48,7 +48,7 @@ class WeakScalars:
 
     def declare(self) -> None:
         """An argument that is read as it is, in one type, takes that type. All else is derived from arguments."""
-        draft, steps = self._draft, list(self._steps)
+        builder, steps = self._draft, list(self._steps)
         formulas = {stand_in: _needed(steps, ~stand_in.tag) for stand_in in self._loaded}
         readers = [number for needed in formulas.values() for number in needed if number in self._keys]
         derived = 0
@@ -56,18 +56,18 @@ class WeakScalars:
             bits, own = max(stand_in.dtype.bits, 8), ~stand_in.tag
             if own in self._keys and readers.count(own) == 1:
                 key = self._keys[own]
-                parameter = draft.parameters[key]
+                parameter = builder.parameters[key]
             else:
                 key, derived = (~derived, None), derived + 1
                 places = {number: place for place, number in enumerate(formulas[stand_in])}
                 formula = tuple(evolve(steps[n], operands=tuple(places[i] for i in steps[n].operands)) for n in places)
-                labels = [draft.parameters[self._keys[n]].label for n in places if n in self._keys]
+                labels = [builder.parameters[self._keys[n]].label for n in places if n in self._keys]
                 label = (
                     labels[0] if own in self._keys else f"the number computed from {', '.join(labels or ['constants'])}"
                 )
                 parameter = Parameter(f"Derived_{derived}", label, "derived", bool_, 8, by_value=True, formula=formula)
-            draft.parameters[key] = evolve(parameter, dtype=stand_in.dtype, bits=bits, align=bits // 8)
-            draft.coordinates.nodes[user] = user_of(draft.parameters[key])
+            builder.parameters[key] = evolve(parameter, dtype=stand_in.dtype, bits=bits, align=bits // 8)
+            builder.coordinates.nodes[user] = user_of(builder.parameters[key])
 
     def _step(self, step: Step) -> int:
         return self._steps.setdefault(step, len(self._steps))

@@ -6,7 +6,7 @@ import numpy as np
 
 from rrfunc.errors import InterpreterError
 from rrfunc.interpreter.control import execute
-from rrfunc.interpreter.data import SURE, Data
+from rrfunc.interpreter.data import NO_POISON, Data
 from rrfunc.interpreter.indices import Binding, Scope
 from rrfunc.interpreter.machine import Lanes
 from rrfunc.interpreter.races import COPY, STORE
@@ -79,7 +79,7 @@ class _Elements:
             whole[... if self._chosen is None else self._chosen] = values
             return whole
 
-        return Data(spread(picked.codes), spread(picked.doubts) if picked.doubts.any() else SURE)
+        return Data(spread(picked.codes), spread(picked.poison) if picked.poison.any() else NO_POISON)
 
 
 def _sub_dimensions(coordinates: Coordinates, tag: int, direction: Direction) -> list[int]:
@@ -185,7 +185,7 @@ def _atomic_add(add: ops.AtomicAdd, machine: Lanes, statement: Statement) -> Non
         turn, waiting = waiting[first], np.delete(waiting, first)
         old.put(turn, memory.load(places[turn], elements.bits))
         total = old.values(dtype)[turn] + addends.values(dtype)[turn]
-        memory.store(places[turn], elements.bits, Data.of(total, np.maximum(old.doubts[turn], addends.doubts[turn])))
+        memory.store(places[turn], elements.bits, Data.of(total, np.maximum(old.poison[turn], addends.poison[turn])))
     if "DEST" in statement.links:
         machine.write(statement.links["DEST"], elements.spread(old), add.slots)
 

@@ -19,9 +19,9 @@ from rrfunc.ir.forms.text import describe_operation
 from rrfunc.ir.graph import Program, Statement
 from rrfunc.ir.indexing import coordinate_of
 
-TRIP_LIMIT = 1 << 16
-"""A `DoWhileOp` that makes more trips than this is taken never to end."""
-COUNTED_TRIP_LIMIT = 1 << 20
+ITERATION_LIMIT = 1 << 16
+"""A `DoWhileOp` that makes more iterations than this is taken never to end."""
+COUNTED_ITERATION_LIMIT = 1 << 20
 
 execute = Visitor[None]("the interpreter", arity=2)
 """(operation, machine, its statement)"""
@@ -62,10 +62,12 @@ def _for(loop: ops.ForLoopOp, machine: Machine, statement: Statement) -> None:
     entered = machine.active
     if (entered & (step == 0)).any():
         raise InterpreterError("its step is 0")
-    if (entered & ((stop - start) // step > COUNTED_TRIP_LIMIT)).any():
-        raise LimitError(f"the interpreter runs at most {COUNTED_TRIP_LIMIT} trips of a loop; use smaller arguments")
-    for trip in count():
-        index = np.asarray(start + trip * step)
+    if (entered & ((stop - start) // step > COUNTED_ITERATION_LIMIT)).any():
+        raise LimitError(
+            f"the interpreter runs at most {COUNTED_ITERATION_LIMIT} iterations of a loop; use smaller arguments"
+        )
+    for iteration in count():
+        index = np.asarray(start + iteration * step)
         machine.active = machine.active & np.where(step > 0, index < stop, index > stop)
         if not machine.active.any():
             break
@@ -77,13 +79,13 @@ def _for(loop: ops.ForLoopOp, machine: Machine, statement: Statement) -> None:
 @execute.register(ops.DoWhileOp, Machine)
 def _do_while(loop: ops.DoWhileOp, machine: Machine, statement: Statement) -> None:
     entered = machine.active
-    for _ in range(TRIP_LIMIT):
+    for _ in range(ITERATION_LIMIT):
         run(statement.body, machine)
         machine.active = machine.active & machine.control_value(loop.condition)
         if not machine.active.any():
             machine.active = entered
             return
-    raise InterpreterError(f"it has not ended after {TRIP_LIMIT} trips")
+    raise InterpreterError(f"it has not ended after {ITERATION_LIMIT} iterations")
 
 
 @execute.register(ops.Break, Machine)
@@ -129,7 +131,7 @@ def _assign(assign: ops.Assign, machine: Machine, statement: Statement) -> None:
 def _load_scalar(_: ops.LoadVGPR, machine: Machine, statement: Statement) -> None:
     user = machine.graph.coordinates.node(statement.links["USER"], User)
     data = machine.memory(user).load(np.zeros(1, np.int64), user.bits)
-    machine.write(statement.links["TILE"], Data(data.codes.reshape(()), data.doubts.max()))
+    machine.write(statement.links["TILE"], Data(data.codes.reshape(()), data.poison.max()))
 
 
 @execute.register(ops.Wait, Lanes)

@@ -167,7 +167,7 @@ class _Box:
         self.memory = machine.memory(coordinates.node(statement.links["USER"], User))
         sizes, strides = ([int(machine.index(e)) for e in each] for each in (tensor.sizes, tensor.strides))
         if any(each % 16 for each in (origin[0] * tensor.element_bytes, *strides)) or offset % (8 * tensor.span):
-            raise InterpreterError("its box is not aligned as the copy engine needs")
+            raise InterpreterError("its box is not aligned as TMA needs")
         if not (0 <= buffer < lds.buffers and 0 <= offset <= lds.size - tensor.span * tensor.lines):
             raise InterpreterError(f"it reaches outside its buffer of {machine.name(statement.links['LDS'])}")
         line, bit = np.meshgrid(np.arange(tensor.lines), np.arange(0, 8 * tensor.span, self.bits), indexing="ij")
@@ -196,12 +196,12 @@ def lds_start(machine: Lanes, tag: int, buffer: Array) -> Array:
 
 @execute.register(ops.BulkLoad, Lanes)
 def _bulk_load(load: ops.BulkLoad, machine: Lanes, statement: Statement) -> None:
-    rings, spoilt = _rings(machine), np.asarray(machine.origins.doubt("LDS that a bulk load was still filling"))
+    rings, spoilt = _rings(machine), np.asarray(machine.origins.number("LDS that a bulk load was still filling"))
 
     def issued(workgroup: int, buffer: int, offset: int, *origin: int) -> bool:
         box = _Box(machine, statement, buffer, offset, list(origin))
         found = box.memory.load(box.places, box.bits)
-        data = Data(np.zeros(box.inside.size, found.codes.dtype), np.zeros(box.inside.size, found.doubts.dtype))
+        data = Data(np.zeros(box.inside.size, found.codes.dtype), np.zeros(box.inside.size, found.poison.dtype))
         data.put(box.inside.reshape(-1), found)
         for peer in rings.peers(workgroup) if load.shared else [workgroup]:
             if "BARRIER" in statement.links:

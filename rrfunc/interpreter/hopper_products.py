@@ -32,9 +32,9 @@ def _accumulate(machine: Lanes, tile: int, slots: range, lhs: Operand, rhs: Oper
     )
     old = old.each(np.zeros_like) if clears else old
     sums = product(lhs[0].values(lhs[1]), rhs[0].values(rhs[1]).swapaxes(2, 3), old.values(dtype))
-    doubts = np.maximum(old.doubts, np.maximum(lhs[0].doubts.max(3)[..., None], rhs[0].doubts.max(3)[:, :, None]))
+    poison = np.maximum(old.poison, np.maximum(lhs[0].poison.max(3)[..., None], rhs[0].poison.max(3)[:, :, None]))
     sizes, back = [digits[axis] for axis in order], np.argsort(order)
-    result = Data.of(sums, doubts).each(lambda v: v.reshape(sizes).transpose(back).reshape(len(slots), *machine.shape))
+    result = Data.of(sums, poison).each(lambda v: v.reshape(sizes).transpose(back).reshape(len(slots), *machine.shape))
     machine.write(tile, result, slots)
 
 

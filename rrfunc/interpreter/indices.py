@@ -25,8 +25,8 @@ class Binding(NamedTuple):
 Scope: TypeAlias = Mapping[int, Binding]
 
 
-class Indices:
-    """Most of an address depends on the lane alone, so it is the same in every trip and unrolled copy."""
+class IndexCache:
+    """Most of an address depends on the lane alone, so it is the same in every iteration and unrolled copy."""
 
     def __init__(self, leaf: Callable[[Expr, Scope], Array]) -> None:
         self._leaf = leaf

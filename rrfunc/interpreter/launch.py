@@ -15,7 +15,7 @@ from rrfunc.interpreter.data import Origins
 from rrfunc.interpreter.machine import Lanes, Tensors, workgroup_batches
 from rrfunc.interpreter.memory import Memory, WritableMemory
 from rrfunc.ir.graph import KernelGraph, require_graph
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from rrfunc.ir.signature import Parameter
 
 LANE_LIMIT = 1 << 26
@@ -51,11 +51,11 @@ def _interpret(graph: KernelGraph, arguments: tuple[Any, ...], out: Any) -> Any:
     for name, memory in memories.items():
         if isinstance(memory, WritableMemory) and memory.parameter.role == "output":
             geometry = binding.views[name].geometry
-            doubts = memory.doubts(geometry.shape, geometry.strides)
-            if doubts.any():
-                first = tuple(np.argwhere(doubts)[0].tolist())
-                count = f"{np.count_nonzero(doubts)} of the {doubts.size} elements of the {memory.label}"
-                raise InterpreterError(f"{count} are undefined: {first} comes from {origins.of(doubts[first])}")
+            poison = memory.poison(geometry.shape, geometry.strides)
+            if poison.any():
+                first = tuple(np.argwhere(poison)[0].tolist())
+                count = f"{np.count_nonzero(poison)} of the {poison.size} elements of the {memory.label}"
+                raise InterpreterError(f"{count} are undefined: {first} comes from {origins.of(poison[first])}")
     return binding.result
 
 
@@ -65,9 +65,9 @@ def _memory(parameter: Parameter, binding: Binding, origins: Origins) -> Memory:
     span, origin = binding.views[parameter.name].memory()
     if parameter.role == "input":
         return Memory(parameter, span, origin)
-    origin_of_doubt = f"a place in {parameter.label!r} that nothing stored"
-    doubt = 0 if parameter.role == "zeroed_scratch" else origins.doubt(origin_of_doubt)
-    return WritableMemory(parameter, span, origin, doubt)
+    poison_origin = f"a place in {parameter.label!r} that nothing stored"
+    poison_code = 0 if parameter.role == "zeroed_scratch" else origins.number(poison_origin)
+    return WritableMemory(parameter, span, origin, poison_code)
 
 
 def _run_launch(graph: KernelGraph, values: dict[str, int], memories: dict[str, Memory], origins: Origins) -> None:
@@ -82,7 +82,7 @@ def _run_launch(graph: KernelGraph, values: dict[str, int], memories: dict[str, 
 
 
 def _run_workgroups(graph: KernelGraph, values: dict[str, int], memories: dict[str, Memory], origins: Origins) -> None:
-    grid = tuple(Indices(graph.grid)(values))
+    grid = tuple(HostIndices(graph.grid)(values))
     total = prod(grid)
     if total * graph.workgroup_size > LANE_LIMIT:
         raise LimitError(

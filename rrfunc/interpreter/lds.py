@@ -5,7 +5,7 @@ from math import gcd
 import numpy as np
 
 from rrfunc.errors import InterpreterError
-from rrfunc.interpreter.data import SURE, Data, Origins
+from rrfunc.interpreter.data import NO_POISON, Data, Origins
 from rrfunc.ir.dimensions import LDS
 from rrfunc.ir.evaluate import Array
 from rrfunc.ir.graph import KernelGraph
@@ -27,7 +27,7 @@ class Arena:
         self.cells = -(-end * 8 // self.cell_bits)
         self._data = Data(
             np.zeros(workgroups * self.cells, f"u{max(self.cell_bits // 8, 1)}"),
-            np.full(workgroups * self.cells, origins.doubt("a read of LDS that nothing wrote"), SURE.dtype),
+            np.full(workgroups * self.cells, origins.number("a read of LDS that nothing wrote"), NO_POISON.dtype),
         )
 
     def locate(self, workgroups: Array, places: Array, bits: int) -> Array:
@@ -38,18 +38,18 @@ class Arena:
         return np.asarray(first + np.arange(bits // self.cell_bits)[:, None])
 
     def load(self, cells: Array) -> Data:
-        parts, doubts = self._data.take(cells)
+        parts, poison = self._data.take(cells)
         codes = parts[0].astype(f"u{-(-len(cells) * self.cell_bits // 8)}")
         for number in range(1, len(cells)):
             codes |= parts[number].astype(codes.dtype) << number * self.cell_bits
-        return Data(codes, doubts.max(0))
+        return Data(codes, poison.max(0))
 
     def store(self, cells: Array, data: Data) -> Array:
         """Returns which cells now hold something else."""
         shifts = (np.arange(len(cells)) * self.cell_bits).astype(data.codes.dtype)[:, None]
         parts = (data.codes >> shifts & (1 << self.cell_bits) - 1).astype(self._data.codes.dtype)
         changed = self._data.codes[cells] != parts
-        self._data.put(cells, Data(parts, np.broadcast_to(data.doubts, parts.shape)))
+        self._data.put(cells, Data(parts, np.broadcast_to(data.poison, parts.shape)))
         if (self._data.codes[cells] != parts).any():
             raise InterpreterError("two lanes store different values to one place in LDS")
         return np.asarray(changed)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rrfunc.errors import InterpreterError
-from rrfunc.interpreter.data import SURE, Data, Origins, spread_doubts
-from rrfunc.interpreter.indices import Binding, Indices, Scope
+from rrfunc.interpreter.data import NO_POISON, Data, Origins, spread_poison
+from rrfunc.interpreter.indices import Binding, IndexCache, Scope
 from rrfunc.interpreter.lds import Arena
 from rrfunc.interpreter.memory import Memory
 from rrfunc.interpreter.races import Races
@@ -45,7 +45,7 @@ class Machine:
         self.storage: dict[int, Data] = {}
         self.extensions: dict[Any, Any] = {}
         """The state of operations that are defined elsewhere."""
-        self._indices = Indices(self._index_leaf)
+        self._indices = IndexCache(self._index_leaf)
 
     def memory(self, user: d.User) -> Memory:
         if user.parameter is None or user.parameter not in self.memories:
@@ -65,14 +65,14 @@ class Machine:
         def leaf(each: Any) -> Array:
             return stored[each].values(each.dtype) if each in stored else self._indices(each, scope)
 
-        doubts: dict[Expr, Array] = {each: data.doubts for each, data in stored.items()}
-        return Data.of(evaluate(expr, leaf), spread_doubts(expr, doubts, leaf))
+        poison: dict[Expr, Array] = {each: data.poison for each, data in stored.items()}
+        return Data.of(evaluate(expr, leaf), spread_poison(expr, poison, leaf))
 
     def index(self, expr: Expr, scope: Scope | None = None) -> Array:
-        """An expression that decides an address or a branch, and so must be free of doubt."""
+        """An expression that decides an address or a branch, and so must not be poison."""
         data = self.value(expr, scope)
-        if data.doubts is not SURE and (doubts := data.doubts * self.active).any():
-            raise InterpreterError(f"it depends on {self.origins.of(doubts)}")
+        if data.poison is not NO_POISON and (poison := data.poison * self.active).any():
+            raise InterpreterError(f"it depends on {self.origins.of(poison)}")
         return data.values(expr.dtype)
 
     def control_value(self, expr: Expr) -> Array:
@@ -95,8 +95,8 @@ class Machine:
 
     def _variable(self, tag: int, shape: tuple[int, ...]) -> Data:
         if tag not in self.storage:
-            doubt = self.origins.doubt(f"a read of {self.name(tag)} before anything wrote it")
-            self.storage[tag] = Data.unwritten(shape, self.dtype(tag), doubt)
+            poison_code = self.origins.number(f"a read of {self.name(tag)} before anything wrote it")
+            self.storage[tag] = Data.unwritten(shape, self.dtype(tag), poison_code)
         return self.storage[tag]
 
     def _index_leaf(self, leaf: Expr, scope: Scope) -> Array:

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from rrfunc.errors import InterpreterError
-from rrfunc.interpreter.data import SURE, Data
+from rrfunc.interpreter.data import NO_POISON, Data
 from rrfunc.ir.evaluate import Array
 from rrfunc.ir.signature import Parameter
 
@@ -59,7 +59,7 @@ class WritableMemory(Memory):
     def __init__(self, parameter: Parameter, span: Array, origin: int, unwritten: int) -> None:
         super().__init__(parameter, span, origin)
         self._unwritten = unwritten
-        self._data = Data(self._codes, np.full(self._codes.size, unwritten, SURE.dtype))
+        self._data = Data(self._codes, np.full(self._codes.size, unwritten, NO_POISON.dtype))
         self._unpublished = np.full(self._codes.size, NOBODY, np.int64)
 
     def load(self, places: Array, bits: int, workgroups: Array | None = None) -> Data:
@@ -86,11 +86,11 @@ class WritableMemory(Memory):
         """All that was stored is then seen by every workgroup, with no `Fence`."""
         self._unpublished.fill(NOBODY)
 
-    def doubts(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    def poison(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         """Of the finished tensor. Nothing may have been stored between its elements."""
         indices = np.indices(shape, sparse=True)
         offsets = sum((index * stride for index, stride in zip(indices, strides, strict=True)), np.zeros(shape, int))
         cells = self._cells(offsets * self.parameter.bits, self.parameter.bits)
-        if prod(shape) < self._codes.size and (np.delete(self._data.doubts, cells.ravel()) != self._unwritten).any():
+        if prod(shape) < self._codes.size and (np.delete(self._data.poison, cells.ravel()) != self._unwritten).any():
             raise InterpreterError(f"the kernel stores to the gaps between the elements of the {self.label}")
-        return np.asarray(self._data.doubts[cells])
+        return np.asarray(self._data.poison[cells])

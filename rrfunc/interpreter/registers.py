@@ -6,7 +6,7 @@ import numpy as np
 
 from rrfunc.errors import InterpreterError
 from rrfunc.interpreter.control import execute
-from rrfunc.interpreter.data import SURE, Data
+from rrfunc.interpreter.data import NO_POISON, Data
 from rrfunc.interpreter.machine import Lanes
 from rrfunc.interpreter.products import as_f64, product
 from rrfunc.ir import operations as ops
@@ -48,35 +48,37 @@ def _multiply(multiply: ops.MatrixMultiply, machine: Lanes, statement: Statement
 
     def matrices(role: ops.Role, first: int, count: int, places: tuple[Array, Array]) -> tuple[Array, Array]:
         data = machine.read(links[role], range(first, first + count))
-        doubts = _by_wave(machine, data.doubts)[:, *places] if data.doubts.any() else SURE
-        return _by_wave(machine, data.values(machine.dtype(links[role])))[:, *places], doubts
+        poison = _by_wave(machine, data.poison)[:, *places] if data.poison.any() else NO_POISON
+        return _by_wave(machine, data.values(machine.dtype(links[role])))[:, *places], poison
 
-    def of_rows(doubts: Array) -> Array:
-        return doubts.max(2) if doubts.ndim else doubts
+    def of_rows(poison: Array) -> Array:
+        return poison.max(2) if poison.ndim else poison
 
     def factor(role: ops.Role, first: int, run: int, scale: ops.Role, scale_slot: int) -> tuple[Array, Array]:
-        values, doubts = matrices(role, first, shape.operand_slots, _places(shape, shape.k, run))
+        values, poison = matrices(role, first, shape.operand_slots, _places(shape, shape.k, run))
         if scale in links:
             if not shape.scales_per_lane:
                 raise InterpreterError("it has a scale, which the instruction does not take")
-            scales, scale_doubts = matrices(scale, scale_slot, shape.scales_per_lane, _scale_places(shape))
+            scales, scale_poison = matrices(scale, scale_slot, shape.scales_per_lane, _scale_places(shape))
             blocks = as_f64(values).reshape(*scales.shape, SCALE_BLOCK) * as_f64(scales)[..., None]
-            return blocks.reshape(values.shape), np.maximum(of_rows(doubts), of_rows(scale_doubts))
-        return values, of_rows(doubts)
+            return blocks.reshape(values.shape), np.maximum(of_rows(poison), of_rows(scale_poison))
+        return values, of_rows(poison)
 
-    lhs, row_doubts = factor("LHS", multiply.lhs, shape.runs[0], "LHS_SCALE", multiply.lhs_scale)
-    rhs, column_doubts = factor("RHS", multiply.rhs, shape.runs[1], "RHS_SCALE", multiply.rhs_scale)
+    lhs, row_poison = factor("LHS", multiply.lhs, shape.runs[0], "LHS_SCALE", multiply.lhs_scale)
+    rhs, column_poison = factor("RHS", multiply.rhs, shape.runs[1], "RHS_SCALE", multiply.rhs_scale)
     places = _places(shape, shape.m, shape.result_run)
-    transposed, doubts = matrices("DEST", multiply.dest, shape.result_slots, places)
-    doubts = np.maximum(np.maximum(doubts, column_doubts[..., None]), row_doubts[:, None] if row_doubts.ndim else SURE)
-    sums = Data.of(product(rhs, lhs.swapaxes(1, 2), transposed), doubts)
+    transposed, poison = matrices("DEST", multiply.dest, shape.result_slots, places)
+    poison = np.maximum(
+        np.maximum(poison, column_poison[..., None]), row_poison[:, None] if row_poison.ndim else NO_POISON
+    )
+    sums = Data.of(product(rhs, lhs.swapaxes(1, 2), transposed), poison)
 
     def in_registers(values: Array) -> Array:
         result = np.empty((shape.result_slots, *machine.shape), values.dtype)
         _by_wave(machine, result)[:, *places] = values
         return result
 
-    result = Data(in_registers(sums.codes), in_registers(doubts) if doubts.any() else SURE)
+    result = Data(in_registers(sums.codes), in_registers(poison) if poison.any() else NO_POISON)
     machine.write(links["DEST"], result, range(multiply.dest, multiply.dest + shape.result_slots))
 
 

@@ -79,7 +79,7 @@ def _store(_: ops.Operation, machine: Tensors, statement: Statement) -> None:
 @execute.register(ops.TensorContraction, Tensors)
 def _contract(contraction: ops.TensorContraction, machine: Tensors, statement: Statement) -> None:
     links = statement.links
-    doubt = max(machine.read(tag).doubts.max(initial=0) for role, tag in links.items() if role != "DEST")
+    poison_code = max(machine.read(tag).poison.max(initial=0) for role, tag in links.items() if role != "DEST")
 
     def values(role: ops.Role) -> Array:
         return machine.read(links[role]).values(machine.dtype(links[role]))
@@ -102,7 +102,7 @@ def _contract(contraction: ops.TensorContraction, machine: Tensors, statement: S
         result = product(lhs, rhs, np.zeros((), dtype.numpy))
     except (ValueError, IndexError) as error:
         raise InterpreterError(f"the shapes of its operands do not fit: {error}") from None
-    machine.write(links["DEST"], Data.of(result, np.asarray(doubt)))
+    machine.write(links["DEST"], Data.of(result, np.asarray(poison_code)))
 
 
 @execute.register(ops.Reduce, Tensors)
@@ -111,7 +111,7 @@ def _reduce(reduction: ops.Reduce, machine: Tensors, statement: Statement) -> No
     leading = (int(machine.index(reduction.size)), *[1] * (reduction.rank - 1))
     values = np.broadcast_to(data.values(dtype), np.broadcast_shapes(data.codes.shape, leading))
     result = merged(reduction.merge, values, dtype, -reduction.rank)
-    machine.write(statement.links["DEST"], Data.of(result, np.asarray(data.doubts.max(initial=0))))
+    machine.write(statement.links["DEST"], Data.of(result, np.asarray(data.poison.max(initial=0))))
 
 
 @execute.register(ops.Transpose, Tensors)
@@ -119,5 +119,5 @@ def _transpose(transpose: ops.Transpose, machine: Tensors, statement: Statement)
     data = machine.read(statement.links["TILE"])
     rank = max(data.codes.ndim, *(-axis for axis in transpose.sources + transpose.places))
     moved = np.moveaxis(np.array(data.codes, ndmin=rank), transpose.sources, transpose.places)
-    result = Data(moved.reshape(moved.shape[min(transpose.places) :]), np.asarray(data.doubts.max(initial=0)))
+    result = Data(moved.reshape(moved.shape[min(transpose.places) :]), np.asarray(data.poison.max(initial=0)))
     machine.write(statement.links["DEST"], result)

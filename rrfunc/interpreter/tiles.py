@@ -54,7 +54,7 @@ class _Tile:
     def registers(self) -> Data:
         if not self._in_lds:
             return self._machine.read(self._tag, self.slots)
-        unwritten = self._machine.origins.doubt("a read of LDS that nothing wrote")
+        unwritten = self._machine.origins.number("a read of LDS that nothing wrote")
         found: Data | None = self._machine.extensions.get((_Tile, self._tag))
         return found or Data.unwritten((len(self.slots), *self._machine.shape), self.dtype, unwritten)
 
@@ -114,30 +114,30 @@ def _multiply(_: ops.MultiplyTiles, machine: Lanes, statement: Statement) -> Non
     links = statement.links
 
     def factor(role: Role, scale_role: Role) -> tuple[Array, Array]:
-        """Its values, and the doubt of each row."""
+        """Its values, and the poison of each row."""
         tile = _Tile(machine, links[role])
         data = tile.read()
-        values, doubts = data.values(tile.dtype), data.doubts.max(2)
+        values, poison = data.values(tile.dtype), data.poison.max(2)
         if scale_role not in links:
-            return values, doubts
+            return values, poison
         tag = links[scale_role]
         is_single = isinstance(machine.graph.coordinates.nodes[tag], VGPR)
         scales = machine.read(tag).each(lambda v: v[0, :, :1, None]) if is_single else _Tile(machine, tag).read()
         factors = as_f64(scales.values(machine.dtype(tag))).repeat(tile.shape[1] // scales.codes.shape[2], 2)
-        return as_f64(values) * factors, np.maximum(doubts, scales.doubts.max(2))
+        return as_f64(values) * factors, np.maximum(poison, scales.poison.max(2))
 
     (lhs, rows), (rhs, columns) = factor("LHS", "LHS_SCALE"), factor("RHS", "RHS_SCALE")
     dest = _Tile(machine, links["DEST"])
     old = dest.read()
-    doubts = np.maximum(old.doubts, np.maximum(rows[:, :, None], columns[:, None]))
-    dest.write(Data.of(product(lhs, rhs.swapaxes(1, 2), old.values(dest.dtype)), doubts))
+    poison = np.maximum(old.poison, np.maximum(rows[:, :, None], columns[:, None]))
+    dest.write(Data.of(product(lhs, rhs.swapaxes(1, 2), old.values(dest.dtype)), poison))
 
 
 @execute.register(ops.ReduceTile, Lanes)
 def _reduce(reduction: ops.ReduceTile, machine: Lanes, statement: Statement) -> None:
     source = _Tile(machine, statement.links["TILE"])
     data = source.read()
-    result = Data.of(merged(reduction.merge, data.values(source.dtype), source.dtype, -1), data.doubts.max(-1))
+    result = Data.of(merged(reduction.merge, data.values(source.dtype), source.dtype, -1), data.poison.max(-1))
     _Tile(machine, statement.links["DEST"]).write(result)
 
 

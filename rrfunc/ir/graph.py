@@ -14,6 +14,7 @@ from rrfunc.errors import ArgumentError, GraphError
 from rrfunc.ir.dimensions import Dimension
 from rrfunc.ir.edges import Body, Edge, Else, Sequence
 from rrfunc.ir.expressions import Expr
+from rrfunc.ir.forms.text import to_text
 from rrfunc.ir.operations import Kernel, Operation, Role
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Assumption, Parameter
@@ -167,8 +168,6 @@ class KernelGraph:
     later: "tuple[KernelGraph, ...]" = ()
 
     def __str__(self) -> str:
-        from rrfunc.ir.forms.text import to_text
-
         return to_text(self)
 
     @property

@@ -1,4 +1,4 @@
-"""How Hopper's copy engine and tensor cores see memory."""
+"""How Hopper's TMA and tensor cores see memory."""
 
 from attrs import frozen
 
@@ -7,7 +7,7 @@ from rrfunc.ir.expressions import Expr
 
 @frozen
 class TensorMap:
-    """A tensor as the copy engine sees it, the contiguous axis first, in elements of `element_bytes`.
+    """A tensor as TMA sees it, the contiguous axis first, in elements of `element_bytes`.
 
     `strides` count bytes, and leave out that axis. A box is `lines` lines of `span` bytes, which follow one another
     in LDS; there, bits 4 and up of an address within a line are flipped by as many of its bits from 7 up.

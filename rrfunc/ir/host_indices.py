@@ -1,4 +1,4 @@
-"""Indices that the host computes for a launch: the grid, extra arguments and assumptions."""
+"""HostIndices that the host computes for a launch: the grid, extra arguments and assumptions."""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +16,7 @@ WIDTH_LIMIT = 512
 """The bits of any value on the way. Real indices need under 128."""
 
 
-class Indices:
+class HostIndices:
     """Expressions over `Argument`s, flattened once into steps on Python's integers."""
 
     def __init__(self, expressions: Iterable[e.Expr]) -> None:

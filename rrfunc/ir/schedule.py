@@ -58,14 +58,14 @@ class Schedule:
     """The compiler chooses each field left as None. What is given is honoured, or refused with the reason."""
 
     tile: tuple[int, int, int] | None = _integers(3, 1, LONGEST_SIDE)
-    """The workgroup's tile: M, N and the depth of one trip of the K loop."""
+    """The workgroup's tile: M, N and the depth of one iteration of the K loop."""
     waves: tuple[int, int] | None = _integers(2, 1, 32)
     """Waves along M and N."""
     instruction: tuple[int, int, int] | None = _integers(3, 1, 256)
     stages: int | None = _integer(1, 8)
     """LDS buffers for each operand."""
     prefetch: bool | None = _one_of(False, True)
-    """Whether each trip loads for later ones."""
+    """Whether each iteration loads for later ones."""
     prefetch_scale: bool | None = _one_of(False, True)
     """Whether that includes the scales that skip LDS."""
     interleave: bool | None = _one_of(False, True)

@@ -17,7 +17,7 @@ from rrfunc.numerics.dtypes import DataType, as_dtype
 from rrfunc.runtime.devices.choice import DeviceName
 from rrfunc.runtime.jit import Jit
 from rrfunc.runtime.purity import declared_pure
-from rrfunc.tuning.results import saved_schedule
+from rrfunc.runtime.tuned.results import saved_schedule
 
 _known_dtype = cache(as_dtype)
 

@@ -1,17 +1,13 @@
 """What a pass needs of a graph, what it leaves, and which laws it claims."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from attrs import evolve, field, frozen
 
 from rrfunc.errors import GraphError
 from rrfunc.ir.graph import KernelGraph
-
-if TYPE_CHECKING:
-    from rrfunc.passes.pipeline import Pipeline
-
-PassFunction = Callable[[KernelGraph], KernelGraph]
+from rrfunc.passes.pipeline import PassFunction, Pipeline
 
 
 class Property(NamedTuple):
@@ -69,6 +65,11 @@ class Pass:
             facts |= {self._idle} if result == graph and self.replaces(graph) != graph else set()
         return result.map_launches(lambda each: evolve(each, facts=each.facts | facts))
 
+    def replaced_by(self, new: PassFunction) -> "Pass":
+        reorders = self.reorders_sums or getattr(new, "reorders_sums", False)
+        original, idempotent = self.replaces or self.function, getattr(new, "idempotent", False)
+        return evolve(self, function=new, reorders_sums=reorders, idempotent=idempotent, replaces=original)
+
     @property
     def _idle(self) -> str:
         return f"{self.name} was left undone"
@@ -85,12 +86,10 @@ class Pass:
     def __name__(self) -> str:
         return self.name
 
-    def __rshift__(self, other: PassFunction) -> "Pipeline":
-        from rrfunc.passes.pipeline import Pipeline
-
+    def __rshift__(self, other: PassFunction) -> Pipeline:
         return Pipeline([self, other])
 
-    def __rrshift__(self, other: PassFunction) -> "Pipeline":
+    def __rrshift__(self, other: PassFunction) -> Pipeline:
         return (self >> other)[::-1]
 
 

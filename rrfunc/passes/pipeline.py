@@ -2,15 +2,15 @@
 
 import difflib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias, overload
 
-from attrs import evolve, field, frozen
+from attrs import field, frozen
 
 from rrfunc.errors import ArgumentError, GraphError
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.passes.declaration import Pass, PassFunction
 
+PassFunction = Callable[[KernelGraph], KernelGraph]
 Which: TypeAlias = str | PassFunction
 """A pass of a pipeline, or its name."""
 
@@ -107,10 +107,8 @@ class Pipeline:
     def replace(self, which: Which, new: PassFunction) -> "Pipeline":
         """`new` takes over a declared pass's name and place in the order, so those that need it still run."""
         old = self[self.index(which)]
-        if isinstance(old, Pass) and callable(new):
-            reorders = old.reorders_sums or getattr(new, "reorders_sums", False)
-            original, idempotent = old.replaces or old.function, getattr(new, "idempotent", False)
-            new = evolve(old, function=new, reorders_sums=reorders, idempotent=idempotent, replaces=original)
+        if hasattr(old, "replaced_by") and callable(new):
+            new = old.replaced_by(new)
         return Pipeline([self.before(which), new, self.after(which)])
 
     def before(self, which: Which) -> "Pipeline":
@@ -154,5 +152,4 @@ class Pipeline:
 
 
 def _matches(each: PassFunction, which: Which) -> bool:
-    forms = (each, each.function) if isinstance(each, Pass) else (each,)
-    return any(which in (form, name_of(form)) for form in forms)
+    return any(which in (form, name_of(form)) for form in (each, getattr(each, "function", each)))

@@ -108,7 +108,7 @@ class Options:
     padLDS_A: tuple[int, ...] | None = _option("solution", _padding, "BYTES,PAD: PAD bytes of LDS after every BYTES")
     padLDS_B: tuple[int, ...] | None = _option("solution", _padding, _SAME)
     ldsBankSwizzle: str | None = _option("solution", one_of("None", "Swizzle"), "None or Swizzle")
-    prefetch: bool | None = _option("solution", boolean, "each trip of the K loop loads for later ones")
+    prefetch: bool | None = _option("solution", boolean, "each iteration of the K loop loads for later ones")
     prefetchInFlight: int | None = _option("solution", integer(0), "LDS buffers when prefetching, at least 2")
     prefetchLDSFactor: int | None = _option("solution", integer(0), "no effect")
     prefetchMixMemOps: bool | None = _option("solution", boolean, "spread memory operations among the multiplies")

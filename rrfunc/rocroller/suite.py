@@ -100,16 +100,16 @@ def cases() -> Iterator[Case]:
 def on_smaller_problem(generated: Generated, is_emulated: bool) -> Generated:
     """The same kernel with fewer whole tiles, so with the same edges and alignment, for NumPy to check in a second.
 
-    It still fills a GPU twice over. On the emulator it gives each of Stream-K's workgroups a few trips.
+    It still fills a GPU twice over. On the emulator it gives each of Stream-K's workgroups a few iterations.
     """
     job, schedule = generated.job, generated.kernel.schedule
     assert schedule.tile
     (m, n, k), (tile_m, tile_n, tile_k) = job.problem.sizes, schedule.tile
-    trips = 8 if is_emulated else 16
-    shared_trips = 3 * (schedule.workgroups or 0) if schedule.stream_k else 0
-    tiles = max(4, shared_trips // trips) if is_emulated else 2 * job.problem.target.compute_units
+    iterations = 8 if is_emulated else 16
+    shared_iterations = 3 * (schedule.workgroups or 0) if schedule.stream_k else 0
+    tiles = max(4, shared_iterations // iterations) if is_emulated else 2 * job.problem.target.compute_units
     n = _shortened(n, tile_n, math.isqrt(tiles))
-    sizes = _sized(_shortened(m, tile_m, -(-tiles // -(-n // tile_n))), n, _shortened(k, tile_k, trips))
+    sizes = _sized(_shortened(m, tile_m, -(-tiles // -(-n // tile_n))), n, _shortened(k, tile_k, iterations))
     options = evolve(job.options, **sizes)
     return evolve(generated, job=evolve(job, options=options, problem=problem_of(options)))
 

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from rrfunc.codegen.manifest import KernelArgument, Launch, Manifest
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from rrfunc.numerics import dtypes
 from rrfunc.numerics.dtypes import DataType
 
@@ -24,8 +24,8 @@ class LaunchIndices:
     def __init__(self, manifest: Manifest) -> None:
         computed = {at: each for at, each in enumerate(manifest.arguments) if not isinstance(each.source, str)}
         self._sizes = {at: _size(each) for at, each in computed.items()}
-        self._indices = Indices(each.source for each in computed.values() if not isinstance(each.source, str))
-        self._grids = [(each, Indices(each.grid)) for each in manifest.launches]
+        self._indices = HostIndices(each.source for each in computed.values() if not isinstance(each.source, str))
+        self._grids = [(each, HostIndices(each.grid)) for each in manifest.launches]
 
     def grids(self, values: Mapping[str, int]) -> list[tuple[Launch, list[int]]]:
         """Each launch in order, with its workgroups along three axes."""

@@ -26,9 +26,9 @@ from rrfunc.runtime.devices.choice import DeviceName, choose_device
 from rrfunc.runtime.devices.driver import Driver, Functions
 from rrfunc.runtime.devices.emulator import Emulator
 from rrfunc.runtime.emulating import EmulatedCall
-from rrfunc.runtime.example_call import nominal_call
+from rrfunc.runtime.example_call import example_call
 from rrfunc.runtime.gpu_launch import GpuLaunch
-from rrfunc.runtime.launch_key import ALIGNMENT_SEEN, glance
+from rrfunc.runtime.launch_key import ALIGNMENT_SEEN, launch_key_of
 
 if TYPE_CHECKING:
     from rrfunc.emulator import Profile
@@ -63,7 +63,7 @@ class Repeater:
     def _call(
         self, full_call: FullCall, arguments: tuple[Any, ...], out: Any, device: DeviceName, stream: int | None
     ) -> Any:
-        key, values = glance(arguments, out)
+        key, values = launch_key_of(arguments, out)
         key = key and (key, device if type(device) is str else None if device is None else repr(device))
         if (known := self._launches.get(key)) is not None:
             repeat, bookkeeping = known
@@ -134,9 +134,9 @@ class Caller:
         choose_device("emulator", call.device, self._manifest.target)
         return EmulatedCall(self._kernel, self._indices, self._binder.complete(call))
 
-    def nominal_profile(self) -> "tuple[Shape, Profile]":
+    def example_profile(self) -> "tuple[Shape, Profile]":
         """The shape of the result of a typical call, and that call's profile."""
-        call = nominal_call(self._manifest, self._binder)
+        call = example_call(self._manifest, self._binder)
         shape = next((call.views[each.name].geometry.shape for each in self._binder.outputs), ())
         return shape, EmulatedCall(self._kernel, self._indices, call).profile()
 

@@ -17,7 +17,7 @@ from rrfunc.runtime.manifests import manifest_from_json, manifest_to_json
 from rrfunc.targets import TARGETS, Target, as_target
 
 if TYPE_CHECKING:
-    from rrfunc.passes.declaration import PassFunction
+    from rrfunc.passes.pipeline import PassFunction
 
 
 def compile(

@@ -5,14 +5,14 @@ from rrfunc.arrays.binding.binder import Binder, Binding
 from rrfunc.arrays.views import HOST, Geometry, Shape, View
 from rrfunc.codegen.manifest import Manifest
 from rrfunc.ir.expressions import Argument, Equal, Expr
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from rrfunc.ir.signature import Parameter
 
 SIDE, LENGTH = 4096, 1 << 24
 """The size of a matrix's axes and of a lone vector, where the schedule names no problem."""
 
 
-def nominal_call(manifest: Manifest, binder: Binder) -> Binding:
+def example_call(manifest: Manifest, binder: Binder) -> Binding:
     """Its memory is zeros that are never touched, so it costs nothing. The kernel's assumptions may refuse it."""
     values = _sizes(manifest, binder.outputs[0].shape if binder.outputs else ())
     given = [_geometry(each, values) if each.role == "input" else None for each in binder.pointers]
@@ -41,11 +41,11 @@ def _sizes(manifest: Manifest, result: tuple[Expr, ...]) -> dict[str, int]:
     for assumption in manifest.assumptions:
         match assumption.condition:
             case Equal(Argument() as size, other) | Equal(other, Argument() as size) if size.name in values:
-                values[size.name] = Indices([other])(values)[0]
+                values[size.name] = HostIndices([other])(values)[0]
     return values
 
 
 def _geometry(parameter: Parameter, values: dict[str, int]) -> Geometry:
-    shape: Shape = tuple(Indices(parameter.sizes)(values))
+    shape: Shape = tuple(HostIndices(parameter.sizes)(values))
     geometry = Geometry(parameter.dtype, parameter.bits, shape, (), parameter.layout, parameter.k_axis)
     return geometry._replace(strides=fitting_strides(parameter, geometry.stored_shape))

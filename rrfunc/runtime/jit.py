@@ -14,7 +14,7 @@ from rrfunc.frontend import Command, Spec
 from rrfunc.frontend.traced import recording_of
 from rrfunc.frontend.tracing import argument_labels
 from rrfunc.ir.schedule import Schedule
-from rrfunc.passes.declaration import PassFunction
+from rrfunc.passes.pipeline import PassFunction
 from rrfunc.runtime.calling import Repeat, Repeater
 from rrfunc.runtime.captures import Captures
 from rrfunc.runtime.constants import lift_changing_constants

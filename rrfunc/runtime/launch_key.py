@@ -21,7 +21,7 @@ class _NeedsFullCheckError(Exception):
     pass
 
 
-def glance(arguments: tuple[Any, ...], out: Any) -> tuple[Hashable, list[Any]]:
+def launch_key_of(arguments: tuple[Any, ...], out: Any) -> tuple[Hashable, list[Any]]:
     """A key that two calls share only if they differ in addresses and numbers alone, and those; or no key."""
     values: list[Any] = []
     try:

@@ -48,7 +48,7 @@ class Report:
     @cached_property
     def _modelled(self) -> "tuple[tuple[int, ...], Profile] | None":
         try:
-            return self.to_profile.caller.nominal_profile() if self.to_profile else None
+            return self.to_profile.caller.example_profile() if self.to_profile else None
         except (Error, MemoryError, ValueError):  # The last two are NumPy's refusals of a size.
             return None
 
@@ -94,7 +94,7 @@ def report_of(kernel: "Kernel") -> Report:
 def _summary(shape: tuple[int, ...], profile: "Profile") -> str:
     parts = [f"{profile.cycles:,.0f} cycles for a result of shape {shape}"]
     if profile.loop and profile.loop.occupancy:
-        parts.append(f"main loop {profile.loop.cycles:,.0f} cycles a trip, matrix pipe {profile.loop.occupancy:.1%}")
+        parts.append(f"main loop {profile.loop.cycles:,.0f} cycles/iteration, matrix pipe {profile.loop.occupancy:.1%}")
     return "; ".join([*parts, f"{len(profile.bank_conflicts) or 'no'} instructions with LDS bank conflicts"])
 
 

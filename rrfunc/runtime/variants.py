@@ -10,7 +10,7 @@ from rrfunc.arrays.views import Geometry, Shape, View, contiguous_strides, stora
 from rrfunc.errors import ArgumentError
 from rrfunc.frontend import Command, Spec, Tensor, trace
 from rrfunc.ir.schedule import Schedule
-from rrfunc.passes.declaration import PassFunction
+from rrfunc.passes.pipeline import PassFunction
 from rrfunc.runtime.compiling import lower
 from rrfunc.runtime.extents import Extents, extents_of
 from rrfunc.runtime.flattening import flattened, is_flat_work, unflattened, with_tensors

@@ -42,8 +42,8 @@ def swizzle_tile(
     rows, blocks = tile[scales.side] // waves[scales.side], tile[2] // SCALE_BLOCK
     reason = ""
     for height, width in [asked] if asked else [each for each in SWIZZLE_TILES if blocks % each[1] == 0] or [(64, 4)]:
-        jams = height // instruction.m
-        own = [(byte % jams * instruction.m, byte // jams * instruction.groups) for byte in range(4)]
+        repeats = height // instruction.m
+        own = [(byte % repeats * instruction.m, byte // repeats * instruction.groups) for byte in range(4)]
         if rows % height or blocks % (UNIT // height):
             reason = f"a wave's {rows} rows x {blocks} blocks are no multiple of {height} x {UNIT // height}"
         elif layout and is_preswizzled(layout) and [layout.position(*place) for place in own] != [0, 1, 2, 3]:

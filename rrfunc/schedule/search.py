@@ -48,7 +48,8 @@ def product_schedules(graph: KernelGraph, found: list[Product]) -> Iterator[Sche
         for it in map(free.schedule, free.choices[:1])
     ]
     refusal = search.refusal or ScheduleError(
-        f"no instruction of {graph.target} divides the tile {given.tile} among its waves"
+        f"no instruction of {graph.target} divides {f'the tile {given.tile}' if given.tile else 'a tile'} "
+        f"among {given.waves or 'its'} waves"
     )
     raise type(refusal)(f"{refusal}{''.join(advice)}")
 
@@ -92,7 +93,7 @@ class _Search:
         for each in options:
             if each.plan.stages * work.lds_bytes + each.other_lds <= target.lds_bytes:
                 length = work.length * (space.given.unroll or each.plan.stages) + self._epilogue * slots
-                cycles = launch_cycles(target, space.workload, tile, prod(waves), work, each.plan) * each.doubt
+                cycles = launch_cycles(target, space.workload, tile, prod(waves), work, each.plan) * each.penalty
                 cycles *= 2 + work.shortfall / 4 if work.shortfall else 1
                 choices.append(_Choice(cycles * length_penalty(length), shape, each, length))
         return choices

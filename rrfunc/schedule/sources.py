@@ -5,7 +5,7 @@ from math import gcd
 from typing import NamedTuple
 
 from rrfunc.analysis.products import Operand, Product
-from rrfunc.analysis.tensors import View
+from rrfunc.analysis.tensors import TensorView
 from rrfunc.ir.expressions import ONE, ZERO
 from rrfunc.ir.ranges import value_range
 from rrfunc.schedule.tiling import WIDE_BITS
@@ -16,7 +16,7 @@ class Source(NamedTuple):
 
     name: str
     operand: Operand
-    view: View
+    view: TensorView
     block: int
     along_k: bool
     aligned_bits: int
@@ -48,7 +48,7 @@ def sources(loop: Sequence[Product]) -> list[Source]:
 
 
 def _sources(product: Product) -> Iterator[Source]:
-    def source(name: str, operand: Operand, view: View, block: int) -> Source:
+    def source(name: str, operand: Operand, view: TensorView, block: int) -> Source:
         row, k = view.axes[operand.row_axis], view.axes[operand.k_axis]
         along_k = row.stride is not ONE or row.size is ONE or k.stride is ONE
         aligned = view.aligned_bits(operand.k_axis if along_k else operand.row_axis)

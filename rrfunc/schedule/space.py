@@ -23,10 +23,10 @@ class Shape(NamedTuple):
 
 
 class Option(NamedTuple):
-    """One way to run a shape. Its estimate is multiplied by `doubt`, for what the cost model does not see."""
+    """One way to run a shape. Its estimate is multiplied by `penalty`, for what the cost model does not see."""
 
     plan: Plan
-    doubt: float = 1
+    penalty: float = 1
     other_lds: int = 0
     """The bytes that are no stage's."""
     fields: tuple[tuple[str, Any], ...] = ()

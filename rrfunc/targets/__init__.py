@@ -1,5 +1,7 @@
 """One frozen description for each GPU."""
 
+import copyreg
+
 from rrfunc.errors import TargetError
 from rrfunc.targets.amd import AMD_TARGETS, Amd, Cdna, Gfx12
 from rrfunc.targets.instructions import SCALE_BLOCK, Instruction
@@ -17,3 +19,8 @@ def as_target(target: Target | str) -> Target:
     if not isinstance(target, str) or target not in TARGETS:
         raise TargetError(f"unknown target {target!r}; the targets are {', '.join(TARGETS)}")
     return TARGETS[target]
+
+
+# Targets are compared by identity, so a copy or a pickle must give the same object.
+for _kind in {type(each) for each in TARGETS.values()}:
+    copyreg.pickle(_kind, lambda target: (as_target, (target.name,)))

@@ -45,8 +45,3 @@ class Target:
 
     def __repr__(self) -> str:
         return self.name
-
-    def __reduce__(self) -> tuple[object, ...]:
-        from rrfunc.targets import as_target
-
-        return as_target, (self.name,)

@@ -8,8 +8,7 @@ from rrfunc.interpreter import interpret
 from rrfunc.ir.forms.difference import diff
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.verify import verify
-from rrfunc.passes.declaration import PassFunction
-from rrfunc.passes.pipeline import Pipeline, name_of, run_pass
+from rrfunc.passes.pipeline import PassFunction, Pipeline, name_of, run_pass
 from rrfunc.testing.comparison import difference
 
 _VIOLATIONS_SHOWN = 5

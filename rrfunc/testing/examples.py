@@ -17,7 +17,7 @@ from rrfunc.errors import ArgumentError, ScheduleError
 from rrfunc.frontend import Command, Scalar, ScaledTensor, Tensor, translate
 from rrfunc.ir.expressions import Argument, Equal, Expr, literal
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.traversal import leaves
 from rrfunc.numerics.dtypes import bool_
@@ -208,10 +208,10 @@ def inputs(draw: st.DrawFn, command: Command, *, exact: bool = True, largest: in
     for size in sorted(free, key=lambda size: any(each.operands for each in groups[size])):
         if size.name not in values:
             names = [each.name for each in groups[size] if isinstance(each, Argument)]
-            choices = Indices([each for each in groups[size] if not isinstance(each, Argument)])(values)
+            choices = HostIndices([each for each in groups[size] if not isinstance(each, Argument)])(values)
             if not choices:
                 formulas = [each for each in groups if each.operands and not groups[size].isdisjoint(leaves(each))]
-                counts = Indices(formulas)
+                counts = HostIndices(formulas)
                 fitting = (
                     value
                     for value in range(1, _SIZES_TRIED)
@@ -221,5 +221,5 @@ def inputs(draw: st.DrawFn, command: Command, *, exact: bool = True, largest: in
             if not choices:
                 raise ArgumentError(f"no size under {_SIZES_TRIED} suits {size.name}; make these arguments yourself")
             values.update(dict.fromkeys(names, draw(st.sampled_from(choices))))
-    shapes = {each.name: tuple(Indices(each.sizes)(values)) for each in parameters}
+    shapes = {each.name: tuple(HostIndices(each.sizes)(values)) for each in parameters}
     return make_arguments(graph, shapes, list(command.inputs.values()), draw(_SEEDS), exact=exact)

@@ -11,9 +11,9 @@ from rrfunc.interpreter import interpret
 from rrfunc.ir.forms.difference import diff
 from rrfunc.ir.forms.saving import to_json
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.passes.declaration import Pass, PassFunction
+from rrfunc.passes.declaration import Pass
 from rrfunc.passes.default import default_pipeline
-from rrfunc.passes.pipeline import Pipeline, Which, name_of, run_pass
+from rrfunc.passes.pipeline import PassFunction, Pipeline, Which, name_of, run_pass
 from rrfunc.testing.blame import broken_invariants, changed_result, needs_running
 from rrfunc.testing.examples import Case, describe_arguments, families, passes_ahead
 from rrfunc.testing.reducing import reduce_case

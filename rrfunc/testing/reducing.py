@@ -1,20 +1,25 @@
 """Takes a failing case further than hypothesis does, by edits to the function's text and to its shapes."""
 
+import ast
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 import attrs
+import numpy as np
 from attrs import evolve
 
 from rrfunc.errors import Error
 from rrfunc.frontend import Scalar, ScaledTensor, Spec, Tensor
 from rrfunc.ir.schedule import Schedule
+from rrfunc.numerics.dtypes import as_dtype
 from rrfunc.testing.examples import Case
 from rrfunc.testing.functions import Computation
 
 _NAME = re.compile(r"\b(?:[tx]\d+|[abcs])\b")
+_MERGING = re.compile(r"@|\.(sum|max|min)\(")
 _PRODUCT_COST = 4
 """A case with a product counts as this many tries."""
 
@@ -34,7 +39,7 @@ def _smaller(case: Case, keep_types: bool) -> Iterator[Case]:
         for name in edit.changes:
             others = tuple(each for each in edit.changes if each != name)
             yield evolve(case, edit=evolve(edit, changes=others) if others else None)
-    for computation in (*_shorter(case.computation, keep_types), *_of_lesser_shapes(case.computation)):
+    for computation in chain(_shorter(case, keep_types), _of_lesser_shapes(case.computation)):
         yield from (evolve(case, computation=computation, seed=seed) for seed in dict.fromkeys((0, case.seed)))
     given = attrs.asdict(case.schedule, recurse=False, filter=lambda _, value: value is not None)
     # The tile that the compiler would choose is larger than any that is generated.
@@ -42,7 +47,8 @@ def _smaller(case: Case, keep_types: bool) -> Iterator[Case]:
         yield evolve(case, schedule=Schedule(**{**given, name: None}))
 
 
-def _shorter(old: Computation, keep_types: bool) -> Iterator[Computation]:
+def _shorter(case: Case, keep_types: bool) -> Iterator[Computation]:
+    old = case.computation
     header, *lines, last = (line.strip() for line in old.source.splitlines())
     is_generated = re.fullmatch(r"return [\w, ]+", last) and all(re.match(r"t\d+ = ", line) for line in lines)
     if not is_generated or len(_NAME.findall(header)) != len(old.specs):
@@ -62,11 +68,13 @@ def _shorter(old: Computation, keep_types: bool) -> Iterator[Computation]:
         product = (old.problem, old.operands) if "a" in used else (None, 0)
         return Computation(f"def f({', '.join(used)}):\n{body}", specs, shapes, *product)
 
-    if old.problem and len(lines) > 1:
-        shape = *old.shapes[0][:-2], *old.problem[:2]
-        arguments = {"t0": (Tensor(old.product_type, len(shape)), shape), **arguments}
-        yield written(lines[1:], results)
-        del arguments["t0"]
+    for line in lines[:-1]:
+        if _MERGING.search(line):  # Its result becomes an argument.
+            name = _NAME.findall(line)[0]
+            value = np.asarray(evolve(case, computation=written(lines, [name])).expected)
+            arguments[name] = Tensor(as_dtype(value.dtype), value.ndim), value.shape
+            yield written([each for each in lines if each is not line], results)
+            del arguments[name]
     whole = {next(iter(arguments)), *(_NAME.findall(line)[0] for line in lines)} - {"a"}
     for line in lines:
         name, *reads = _NAME.findall(line)
@@ -78,6 +86,23 @@ def _shorter(old: Computation, keep_types: bool) -> Iterator[Computation]:
                     re.sub(rf"\b{name}\b", read, each) for each in (*lines, " ".join(results)) if each is not line
                 )
                 yield written(rest, returned.split())
+    for line in () if keep_types else lines:
+        for part in _without_one_operation(line):
+            yield written([part if each is line else each for each in lines], results)
+
+
+def _without_one_operation(line: str) -> Iterator[str]:
+    """a * b + c   ->   a + c, b + c, a * b, c"""
+    for node in ast.walk(ast.parse(line)):
+        if not isinstance(node, ast.BinOp):
+            continue
+        for kept in node.left, node.right:
+            if _NAME.search(text := line[kept.col_offset : kept.end_col_offset]):
+                yield (
+                    line[: node.col_offset]
+                    + (text if isinstance(kept, ast.Name) else f"({text})")
+                    + line[node.end_col_offset :]
+                )
 
 
 def _plain(spec: Spec) -> Spec:
@@ -88,6 +113,9 @@ def _plain(spec: Spec) -> Spec:
 
 def _of_lesser_shapes(old: Computation) -> Iterator[Computation]:
     specs = tuple(map(_plain, old.specs))
+    if all(isinstance(spec, Tensor) and spec.rank > 1 for spec in specs) and not _MERGING.search(old.source):
+        vectors = (Tensor(spec.dtype, 1) for spec in specs if isinstance(spec, Tensor))
+        yield evolve(old, specs=tuple(vectors), shapes=tuple(shape[-1:] for shape in old.shapes))
     for size in sorted({size for shape in old.shapes for size in shape} - {0, 1}, reverse=True):
         for less in dict.fromkeys((1, size // 2)):
             *shapes, problem = (

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rrfunc.analysis.products import Product, instructions_for, products
 from rrfunc.analysis.reductions import reduction_of
-from rrfunc.analysis.tensors import View
+from rrfunc.analysis.tensors import TensorView
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import LOAD_PATHS, LONGEST_SIDE, STORE_PATHS, STREAM_K_MODES, Schedule
 from rrfunc.passes.tensor.partition import partition
@@ -17,7 +17,7 @@ from rrfunc.testing.hopper_scheduling import tensor_core_fields
 
 _SWIZZLE_TILE = 64, 4
 _MOST_INSTRUCTIONS = 24
-"""In one trip of a wave. Longer trips find no other faults, and take far longer to check."""
+"""In one iteration of a wave. Longer iterations find no other faults, and take far longer to check."""
 _SIDES = st.sampled_from((64, 16, 32, 96, 128, 256, 512, LONGEST_SIDE))
 _WAVES = st.sampled_from((1, 2, 4, 8, 3))
 _RANGES: dict[str, st.SearchStrategy[Any]] = {
@@ -100,7 +100,7 @@ def _any_fields(draw: st.DrawFn) -> dict[str, Any]:
 
 def _least_share(product: Product, instruction: Instruction, swizzled: bool = False) -> list[int]:
     """The smallest tile of one wave that holds whole instructions, and whole units of every layout."""
-    # Shallow instructions take several steps in a trip, or the K loop would be long.
+    # Shallow instructions take several steps in an iteration, or the K loop would be long.
     share = [instruction.m, instruction.n, max(instruction.k, 16)]
     for operand in product.operands:
         for view, block in ((operand.data, 1), (operand.scales, operand.block)):
@@ -118,8 +118,8 @@ def _instructions_in(share: list[int], instruction: Instruction) -> int:
 def _tiling(draw: st.DrawFn, product: Product, instruction: Instruction, fields: dict[str, Any]) -> dict[str, Any]:
     waves = fields.get("waves") or draw(st.sampled_from(((1, 1), (2, 1), (1, 2), (2, 2))))
     share = _least_share(product, instruction, bool(fields.get("swizzle_scale")))
-    jams = (1, 2, 1, 2, 4, 3) if instruction.m <= 16 else (1, 2, 1)
-    for axis, factors in enumerate((jams, jams, (1, 2))):
+    repeats = (1, 2, 1, 2, 4, 3) if instruction.m <= 16 else (1, 2, 1)
+    for axis, factors in enumerate((repeats, repeats, (1, 2))):
         factor = draw(st.sampled_from(factors))
         if _instructions_in(share, instruction) * factor <= _MOST_INSTRUCTIONS:
             share[axis] *= factor
@@ -127,7 +127,7 @@ def _tiling(draw: st.DrawFn, product: Product, instruction: Instruction, fields:
     return {"instruction": instruction.shape, "waves": waves, "tile": tile}
 
 
-def _paths(target: Target, view: View) -> list[str]:
+def _paths(target: Target, view: TensorView) -> list[str]:
     direct = target.direct_to_lds_bytes and view.user.align >= 16 and not view.user.large and view.user.bits != 6
     return [path for path in LOAD_PATHS if direct or path != "BufferToLDS"]
 

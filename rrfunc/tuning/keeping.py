@@ -10,8 +10,8 @@ from rrfunc.errors import Error, FormatError
 from rrfunc.ir.schedule import Schedule
 from rrfunc.library.matmul import jitted
 from rrfunc.passes.tensor.complete_schedule import candidates
-from rrfunc.tuning.accuracy import arithmetic_of
-from rrfunc.tuning.results import NotSavedError, save_schedule, saved_schedule
+from rrfunc.runtime.tuned.accuracy import arithmetic_of
+from rrfunc.runtime.tuned.results import NotSavedError, save_schedule, saved_schedule
 from rrfunc.tuning.search import Interrupted, Judge, Tuning, search
 from rrfunc.tuning.trials import Workload
 

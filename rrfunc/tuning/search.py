@@ -20,8 +20,8 @@ from rrfunc.ir.schedule import STORE_PATHS, Schedule
 from rrfunc.passes.tensor.complete_schedule import candidates
 from rrfunc.runtime.devices.driver import Driver
 from rrfunc.runtime.kernel import Kernel
+from rrfunc.runtime.tuned.accuracy import arithmetic_of
 from rrfunc.tuning import trials
-from rrfunc.tuning.accuracy import arithmetic_of
 from rrfunc.tuning.trials import Workload
 from rrfunc.tuning.workers import is_bar_hidden, run_each
 

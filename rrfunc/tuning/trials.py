@@ -17,7 +17,7 @@ from rrfunc.frontend import translate
 from rrfunc.interpreter import interpret
 from rrfunc.ir.expressions import Argument, Expr
 from rrfunc.ir.graph import KernelGraph
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from rrfunc.ir.schedule import Schedule
 from rrfunc.ir.signature import Parameter
 from rrfunc.ir.traversal import leaves
@@ -99,12 +99,12 @@ def _inputs(parameters: tuple[Parameter, ...]) -> list[Parameter]:
 
 
 def _small_shapes(graph: KernelGraph, shapes: Mapping[str, Shape], schedule: Schedule) -> dict[str, Shape]:
-    """Two tiles each way, the second ragged, and enough trips of the K loop to go round every buffer twice."""
+    """Two tiles each way, the second ragged, and enough iterations of the K loop to go round every buffer twice."""
     wanted: list[tuple[Expr, int]] = [(size, _ELEMENTWISE_LENGTH) for size in output_view(graph).sizes[-1:]]
     if schedule.tile and (found := products(graph)):
-        trips = 2 * max(schedule.stages or 1, schedule.unroll or 1) + 1
+        iterations = 2 * max(schedule.stages or 1, schedule.unroll or 1) + 1
         wanted = list(zip(output_view(graph).sizes[-2:], schedule.tile, strict=False))
-        wanted += [(product.depth, trips * schedule.tile[2]) for product in found]
+        wanted += [(product.depth, iterations * schedule.tile[2]) for product in found]
     most = {
         leaf.name: size + _PAST_THE_TILE for expr, size in wanted for leaf in leaves(expr) if isinstance(leaf, Argument)
     }
@@ -124,4 +124,4 @@ def _small_shapes(graph: KernelGraph, shapes: Mapping[str, Shape], schedule: Sch
         if isinstance(leaf, Argument):
             limit = most.get(leaf.name, 2)
             values[leaf.name] = min(values[leaf.name], limit + -limit % leaf.multiple)
-    return {name: tuple(Indices(each)(values)) for name, each in sizes.items()}
+    return {name: tuple(HostIndices(each)(values)) for name, each in sizes.items()}

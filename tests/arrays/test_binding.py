@@ -13,7 +13,7 @@ from rrfunc.arrays.binding.overlap import overlaps_itself
 from rrfunc.arrays.views import Geometry
 from rrfunc.ir import expressions as e
 from rrfunc.ir.evaluate import evaluate
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from tests.runtime.arrays import Foreign, integers
 
 MATRIX, ANY_STRIDES = rr.Tensor(rr.f32, 2), rr.Tensor(rr.f32, 2, strides=(None, None))
@@ -168,7 +168,7 @@ INDICES = st.recursive(
 
 @given(INDICES, st.integers(-9, 9))
 def test_the_host_computes_indices_as_the_ir_defines_them(expr, n):
-    assert Indices([expr])({"n": n}) == [evaluate(expr, lambda _: np.int64(n))]
+    assert HostIndices([expr])({"n": n}) == [evaluate(expr, lambda _: np.int64(n))]
 
 
 def test_an_index_cannot_grow_without_bound():
@@ -176,4 +176,4 @@ def test_an_index_cannot_grow_without_bound():
     for _ in range(64):
         expr = expr * expr
     with pytest.raises(rr.LimitError):
-        Indices([expr])({"n": 3})
+        HostIndices([expr])({"n": 3})

@@ -120,12 +120,16 @@ def test_bad_launches_are_refused(change, error, message):
         emulator.launch(**{"assembly": strided_copy(), "grid": 1, "arguments": [X, X, 1, 1.0]} | change)
 
 
-def loop_of(trips):
-    return listing(f"s_mov_b32 s3, 0\nagain:\ns_add_u32 s3, s3, 2\ns_cmp_lg_u32 s3, {2 * trips}\ns_cbranch_scc1 again")
+def loop_of(iterations):
+    return listing(
+        f"s_mov_b32 s3, 0\nagain:\ns_add_u32 s3, s3, 2\ns_cmp_lg_u32 s3, {2 * iterations}\ns_cbranch_scc1 again"
+    )
 
 
-def test_the_estimate_follows_the_trips_of_a_loop_too_long_to_rehearse():
-    short, longer, endless = (emulator.estimate(loop_of(trips), 1, [X, X]).work for trips in (10, 110, 10**9 + 10))
+def test_the_estimate_follows_the_iterations_of_a_loop_too_long_to_rehearse():
+    short, longer, endless = (
+        emulator.estimate(loop_of(iterations), 1, [X, X]).work for iterations in (10, 110, 10**9 + 10)
+    )
 
     assert (endless - short) == pytest.approx((longer - short) * 10**7, rel=1e-6)
     with pytest.raises(LimitError, match="max_work=None"):

@@ -96,11 +96,11 @@ def test_a_long_stream_k_launch_is_timed_by_a_workgroup_with_a_full_share():
 
 
 @pytest.mark.parametrize("mode", STREAM_K_MODES)
-def test_skipping_trips_gives_the_profile_that_following_them_does(mode, monkeypatch):
+def test_skipping_iterations_gives_the_profile_that_following_them_does(mode, monkeypatch):
     kernel, arguments = gemm("gfx942", mode, tile=(32, 32, 32)), np.empty((2, 352, 448), np.float16)
     skipped = kernel.profile(*arguments)
 
-    monkeypatch.setattr(Loop, "start_trip", lambda *_: None)
+    monkeypatch.setattr(Loop, "start_iteration", lambda *_: None)
     followed = kernel.profile(*arguments)
 
     assert skipped.instructions == followed.instructions

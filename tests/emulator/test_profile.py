@@ -14,12 +14,12 @@ LOAD = "buffer_load_dwordx4 v[4:7], v1, s[8:11], 0 offen\n"
 READ = "ds_read_b128 v[8:11], v2\n"
 
 
-def looped(body, trips=100, lds_stride=16, arch="gfx950", threads=256):
+def looped(body, iterations=100, lds_stride=16, arch="gfx950", threads=256):
     return listing(
         f"""{descriptor(8, 4, 4096)}
         v_lshlrev_b32 v1, 4, v0
         v_mul_lo_u32 v2, v0, {lds_stride}
-        s_mov_b32 s3, {trips}
+        s_mov_b32 s3, {iterations}
         again:
         {body}
         s_sub_u32 s3, s3, 1
@@ -36,16 +36,20 @@ def profile(body, grid=1, **options):
 
 
 def test_counts_cover_the_whole_launch():
-    result = profile(LOAD + READ + MULTIPLY * 3, grid=10, trips=5000)
-    trips = 10 * 4 * 5000
+    result = profile(LOAD + READ + MULTIPLY * 3, grid=10, iterations=5000)
+    iterations = 10 * 4 * 5000
 
-    assert (result.instructions.mfma, result.instructions.lds, result.instructions.vmem) == (3 * trips, trips, trips)
-    assert (result.bytes_loaded, result.bytes_stored, result.memory_bytes) == (1024 * trips, 0, 4096)
-    assert result.loop.trips == 5000
+    assert (result.instructions.mfma, result.instructions.lds, result.instructions.vmem) == (
+        3 * iterations,
+        iterations,
+        iterations,
+    )
+    assert (result.bytes_loaded, result.bytes_stored, result.memory_bytes) == (1024 * iterations, 0, 4096)
+    assert result.loop.iterations == 5000
 
 
 def test_a_launch_can_return_its_profile():
-    launch = (looped(LOAD, trips=3), 2, [np.empty(4096, np.uint8), None])
+    launch = (looped(LOAD, iterations=3), 2, [np.empty(4096, np.uint8), None])
 
     assert emulator.launch(*launch, profile=True) == emulator.profile(*launch)
     assert "24,576 bytes loaded" in str(emulator.profile(*launch))
@@ -116,13 +120,13 @@ def test_cycles_rise_with_all_loads_bunched_before_the_multiplies():
 
 
 @pytest.mark.parametrize("threads", [256, 512])
-def test_extrapolated_loops_agree_with_simulating_every_trip(threads, monkeypatch):
+def test_extrapolated_loops_agree_with_simulating_every_iteration(threads, monkeypatch):
     body = (LOAD + READ + MULTIPLY * 4) * 4 + "s_waitcnt vmcnt(4) lgkmcnt(0)\ns_barrier"
-    extrapolated = profile(body, grid=512, trips=150, threads=threads).cycles
+    extrapolated = profile(body, grid=512, iterations=150, threads=threads).cycles
 
     monkeypatch.setattr(profiling._Timer, "_settled", lambda self, header: 100)
 
-    assert extrapolated == pytest.approx(profile(body, grid=512, trips=150, threads=threads).cycles, rel=0.03)
+    assert extrapolated == pytest.approx(profile(body, grid=512, iterations=150, threads=threads).cycles, rel=0.03)
 
 
 def test_a_launch_takes_its_rounds_of_workgroups_or_its_bytes():
@@ -147,17 +151,17 @@ def test_the_main_loop_is_the_innermost_one_with_the_most_multiplies():
     assert emulator.main_loop(listing(MULTIPLY)).total == 0
 
 
-def test_extrapolated_outer_loops_agree_with_simulating_every_trip(monkeypatch):
+def test_extrapolated_outer_loops_agree_with_simulating_every_iteration(monkeypatch):
     inner = f"{LOAD}{MULTIPLY * 8}s_waitcnt vmcnt(1)\ns_sub_u32 s12, s12, 1\ns_cmp_lg_u32 s12, 0\ns_cbranch_scc1 inner"
     body = f"s_mov_b32 s12, 40\ninner:\n{inner}\n{READ * 50}s_waitcnt vmcnt(0) lgkmcnt(0)"
-    extrapolated = profile(body, trips=50).cycles
+    extrapolated = profile(body, iterations=50).cycles
 
     monkeypatch.setattr(profiling._Timer, "_settled", lambda self, header: 100)
 
-    assert extrapolated == pytest.approx(profile(body, trips=50).cycles, rel=0.03)
+    assert extrapolated == pytest.approx(profile(body, iterations=50).cycles, rel=0.03)
 
 
-def test_a_trip_count_is_followed_through_a_spill_and_a_masked_write():
+def test_an_iteration_count_is_followed_through_a_spill_and_a_masked_write():
     body = f"""v_mov_b32 v5, 7
         s_mov_b64 exec, 2
         v_mov_b32 v5, 9
@@ -171,7 +175,7 @@ def test_a_trip_count_is_followed_through_a_spill_and_a_masked_write():
         {MULTIPLY}s_sub_u32 s3, s3, 1\ns_cmp_lg_u32 s3, 0\ns_cbranch_scc1 again"""
     assembly = listing(body).replace(".end_amdhsa_kernel", ".amdhsa_private_segment_fixed_size 16")
 
-    assert emulator.profile(assembly, 1, [None, None]).loop.trips == 7
+    assert emulator.profile(assembly, 1, [None, None]).loop.iterations == 7
 
 
 def nest(*bounds, body=MULTIPLY):
@@ -205,7 +209,7 @@ EXIT_BY_FLAG = f"""s_mov_b32 s20, 0
     flagged:
     s_cmp_eq_u32 s21, 0
     s_cbranch_scc1 again"""
-TRIPS_BY_LANE = f"""v_mul_lo_u32 v1, v0, 1000
+ITERATIONS_BY_LANE = f"""v_mul_lo_u32 v1, v0, 1000
     again:
     {MULTIPLY}v_add_u32 v1, -1, v1
     v_cmp_lt_i32 vcc, 0, v1
@@ -222,7 +226,7 @@ SPILLED_COUNTER = f"""v_mov_b32 v5, 0
 
 
 @pytest.mark.parametrize(
-    ("body", "trips"),
+    ("body", "iterations"),
     [
         (nest(10**9), 10**9),
         (nest(10**6, 3), 3 * 10**6),
@@ -231,20 +235,20 @@ SPILLED_COUNTER = f"""v_mov_b32 v5, 0
         (nest(20000, "s20"), pytest.approx(20000 * 20001 // 2, rel=1e-3)),
         (WIDE_COUNTER, 3 * 2**32 + 5),
         (EXIT_BY_FLAG, 7000000),
-        (TRIPS_BY_LANE, 63000),
+        (ITERATIONS_BY_LANE, 63000),
         (SPILLED_COUNTER, 3000000),
     ],
     ids=["long", "long outer", "three deep", "four deep", "triangle", "64 bits", "flag", "by lane", "spilled"],
 )
-def test_long_loops_are_counted_without_being_followed(body, trips):
-    """To follow every trip of any of these would pass the limit of steps."""
+def test_long_loops_are_counted_without_being_followed(body, iterations):
+    """To follow every iteration of any of these would pass the limit of steps."""
     assembly = listing(body).replace(".end_amdhsa_kernel", ".amdhsa_private_segment_fixed_size 4")
 
     result = emulator.profile(assembly, 1, [None, None])
 
-    assert result.instructions.mfma == result.loop.trips == trips
-    assert result.cycles >= 0.99 * 16 * result.loop.trips
-    assert emulator.estimate(assembly, 1, [None, None]).work > 12 * result.loop.trips
+    assert result.instructions.mfma == result.loop.iterations == iterations
+    assert result.cycles >= 0.99 * 16 * result.loop.iterations
+    assert emulator.estimate(assembly, 1, [None, None]).work > 12 * result.loop.iterations
 
 
 def test_a_loop_whose_end_cannot_be_foreseen_is_refused(monkeypatch):

@@ -118,7 +118,9 @@ PRODUCTS = {
     "two warpgroups": Product((260, 264, 136), WIDE | {"cluster": (1, 1)}),
     "cluster along M": Product((260, 264, 136), WIDE | {"cluster": (2, 1)}, layout="kr"),
     "cluster along N": Product((130, 136, 200), SMALL | {"cluster": (1, 2)}),
-    "jammed": Product((260, 72, 72), {"tile": (256, 64, 64), "instruction": (64, 32, 16), "waves": (4, 2)}),
+    "several instructions for each wave": Product(
+        (260, 72, 72), {"tile": (256, 64, 64), "instruction": (64, 32, 16), "waves": (4, 2)}
+    ),
     "B first": Product((12, 136, 136), {"tile": (16, 64, 64), "instruction": (16, 64, 16)}),
     "fp8": Product((70, 136, 400), SMALL | {"tile": (64, 128, 256), "instruction": (64, 64, 32)}, FP8),
     "fp8 across rows": Product((80, 80, 144), {}, FP8, "kr"),

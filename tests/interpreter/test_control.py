@@ -62,7 +62,7 @@ def lanes_repeat_until_each_is_done(s):
     return [assign(s.y, s.x + 1), statement(ir.DoWhileOp(s.y < s.n), assign(s.y, s.y * 2))], {40: doubled}
 
 
-def workgroups_break_at_different_trips(s):
+def workgroups_break_at_different_iterations(s):
     i = s.axis(ir.ForLoop)
     body = statement(ir.Break(s.group + s.count <= i)), assign(s.y, s.y + 100)
     loop = statement(ir.ForLoopOp(ir.literal(8)), *body, COORDINATE=i.tag)
@@ -74,7 +74,7 @@ DIVERGENT = (
     lanes_branch,
     lanes_loop_to_their_own_bounds,
     lanes_repeat_until_each_is_done,
-    workgroups_break_at_different_trips,
+    workgroups_break_at_different_iterations,
 )
 
 

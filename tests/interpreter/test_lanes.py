@@ -204,7 +204,7 @@ def test_arguments_are_checked_and_empty_ones_work(s):
 
 def test_work_past_the_limits_is_refused_at_once(s):
     loop = statement(ir.ForLoopOp(s.count), COORDINATE=s.axis(ir.ForLoop, 1 << 30).tag)
-    with pytest.raises(rr.LimitError, match="trips of a loop"):
+    with pytest.raises(rr.LimitError, match="iterations of a loop"):
         rr.interpret(s.graph(loop), X, 1 << 29)
     with pytest.raises(rr.LimitError, match="lanes, and the grid is"):
         rr.interpret(evolve(s.graph(), grid=(ir.literal(1 << 20),)), X, 0)

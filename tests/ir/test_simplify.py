@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rrfunc.ir import expressions as e
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from rrfunc.ir.ranges import value_range
 from rrfunc.ir.simplify import Substitution, simplify
 from rrfunc.ir.traversal import leaves, rewrite
 from rrfunc.testing import indices
 from rrfunc.testing.formulas import INDEX_LEAVES
 
-LANE, WAVE, TRIP, SIZE, STRIDE, SHIFT = INDEX_LEAVES
+LANE, WAVE, ITERATION, SIZE, STRIDE, SHIFT = INDEX_LEAVES
 many = settings(max_examples=4 * settings().max_examples)
 
 
@@ -36,7 +36,7 @@ def points(random):
 
 def plain(expr, point):
     closed = rewrite(expr, lambda each: e.literal(point[each]) if each in point else each)
-    return Indices([closed])({})[0]
+    return HostIndices([closed])({})[0]
 
 
 @many
@@ -62,18 +62,18 @@ def test_simplifying_keeps_the_truth_of_comparisons(lhs, rhs, random):
 
 @given(indices(), indices(max_leaves=3), st.randoms(use_true_random=True))
 def test_a_substitution_is_a_rewrite_and_then_a_simplification(expr, value, random):
-    substituted = Substitution({TRIP: value})(expr)
-    rewritten = rewrite(expr, lambda each: value if each is TRIP else each)
+    substituted = Substitution({ITERATION: value})(expr)
+    rewritten = rewrite(expr, lambda each: value if each is ITERATION else each)
     for point in list(points(random))[:8]:
         assert plain(substituted, point) == plain(rewritten, point), point
 
 
 @given(st.lists(st.sampled_from((2, 3, 4, 8, 16)), min_size=1, max_size=4))
 def test_cutting_an_index_into_digits_and_joining_them_leaves_no_trace(bases):
-    rest, total, weight = TRIP, e.ZERO, 1
+    rest, total, weight = ITERATION, e.ZERO, 1
     for base in bases:
         total, rest, weight = total + rest % base * weight, rest // base, weight * base
-    assert simplify(total + rest * weight) is TRIP
+    assert simplify(total + rest * weight) is ITERATION
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_cutting_an_index_into_digits_and_joining_them_leaves_no_trace(bases):
     [
         ((WAVE * 64 + LANE) // 64, WAVE),
         ((WAVE * 64 + LANE) % 64, LANE),
-        (STRIDE * TRIP % 8, e.ZERO),
+        (STRIDE * ITERATION % 8, e.ZERO),
         (LANE + SIZE - LANE, SIZE),
         (e.Minimum(LANE, e.literal(63)), LANE),
         (LANE < 64, e.TRUE),
@@ -93,4 +93,4 @@ def test_ranges_and_multiples_are_used(expr, simple):
 
 
 def test_a_vector_is_wholly_inside_a_size_that_its_width_divides():
-    assert WAVE not in leaves(simplify(TRIP * 4 + WAVE < STRIDE))
+    assert WAVE not in leaves(simplify(ITERATION * 4 + WAVE < STRIDE))

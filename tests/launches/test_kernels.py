@@ -13,7 +13,7 @@ from attrs import evolve
 import rrfunc as rr
 from rrfunc.errors import EmulatorError
 from rrfunc.ir.graph import SPILLS
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from tests.codegen.objects import assemble, loaded, with_lld
 from tests.hopper.test_compiling import PTXAS
 from tests.launches import sequences
@@ -87,7 +87,7 @@ def test_the_profile_the_estimate_and_the_report_cover_every_launch():
     assert profile.cycles == pytest.approx(sum(each.cycles for each in profiles), rel=0.1)
     assert profile.instructions.mfma == sum(each.instructions.mfma for each in profiles)
     assert profile.bytes_stored == sum(each.bytes_stored for each in profiles)
-    assert profile.loop.trips == profiles[0].loop.trips
+    assert profile.loop.iterations == profiles[0].loop.iterations
     estimate = kernel.estimate(*arrays)
     assert estimate.work == pytest.approx(sum(each.estimate(*arrays).work for each in parts), rel=0.1)
     assert (estimate.workgroups_within(estimate.other_work), estimate.workgroups_within(estimate.work)) == (0, 6)
@@ -161,7 +161,7 @@ def test_the_launches_of_version_1_become_records(tmp_path):
         ("_1", 128),
     ]
     sizes = {"Tensor_0_size_0": 70, "Tensor_0_size_1": 200}
-    assert Indices(manifest.earlier[0].grid)(sizes) == [4]  # 70 rows of 25 vectors, and 512 to a workgroup.
+    assert HostIndices(manifest.earlier[0].grid)(sizes) == [4]  # 70 rows of 25 vectors, and 512 to a workgroup.
     sequences.old_pickle().save(tmp_path / "pickled")
     assert rr.load(tmp_path / "pickled").manifest == manifest
     bundled.save(tmp_path / "again")

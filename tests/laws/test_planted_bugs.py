@@ -53,7 +53,7 @@ def swapped_tile_axes(graph):
 
 
 @planted("lower_tiles", "changes the result")
-def last_trip_of_k_left_out(graph):
+def last_iteration_of_k_left_out(graph):
     return fields(graph, ir.ForLoopOp, stop=lambda stop: ir.Maximum(stop - 1, ir.ONE))
 
 
@@ -122,7 +122,7 @@ def stale_tag_after_unrolling(graph):
 
 
 @planted("unroll_loops", "changes the result|reaches byte", **STAGED, stages=1, unroll=2, prefetch=False)
-def odd_trip_skipped(graph):
+def odd_iteration_skipped(graph):
     return fields(graph, ir.Break, condition=lambda _: ir.TRUE)
 
 

@@ -41,7 +41,7 @@ CASES = {
         prefetch=True,
         **STAGED,
     ),
-    "a swizzle tile spans more trips than a literal K has": product(
+    "a swizzle tile spans more iterations than a literal K has": product(
         rr.ScaledTensor(rr.Tensor(rr.fp4, 2, align=16), rr.Tensor(rr.e8m0, 2, align=16), 1),
         rr.ScaledTensor(
             rr.Tensor(rr.fp4, 2, sizes=(214, 64), align=16, **COLUMNS), rr.Tensor(rr.e8m0, 2, align=16, **COLUMNS), 0

@@ -12,9 +12,9 @@ from rrfunc.cli import main
 from rrfunc.library.matmul import jitted, plan_matmul
 from rrfunc.passes.tensor.complete_schedule import candidates
 from rrfunc.passes.tensor.identify_parallel_dimensions import identify_parallel_dimensions
+from rrfunc.runtime.tuned.records import read_record
+from rrfunc.runtime.tuned.results import product_key, save_schedule, saved_schedule
 from rrfunc.tuning import records, search, trials, workers
-from rrfunc.tuning.records import read_record
-from rrfunc.tuning.results import product_key, save_schedule, saved_schedule
 from tests.library.support import assert_equal, devices, operands
 
 DEVICE = "emulator:gfx942"

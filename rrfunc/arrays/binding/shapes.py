@@ -8,7 +8,7 @@ from rrfunc.arrays.binding.overlap import overlaps_itself, rows_overlap
 from rrfunc.arrays.views import Geometry
 from rrfunc.errors import ArgumentError
 from rrfunc.ir.expressions import Argument, Expr, Literal
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from rrfunc.ir.signature import SPAN_LIMIT, Assumption, Parameter
 from rrfunc.ir.traversal import leaves
 
@@ -36,14 +36,14 @@ class _Place(NamedTuple):
 class ShapeRules:
     def __init__(self, pointers: Sequence[Parameter], assumptions: Sequence[Assumption]) -> None:
         self._pointers = pointers
-        self._shapes = [Indices(each.shape) for each in pointers]
+        self._shapes = [HostIndices(each.shape) for each in pointers]
         # What concerns the inputs alone is checked before any output's shape is worked out from them.
         of_inputs = _names(*(expr for each in pointers if each.role == "input" for expr in each.sizes + each.strides))
-        conditions = [(each, sorted(_names(each.condition)), Indices([each.condition])) for each in assumptions]
+        conditions = [(each, sorted(_names(each.condition)), HostIndices([each.condition])) for each in assumptions]
         self._early = [each for each in conditions if of_inputs.issuperset(each[1])]
         self._late = [each for each in conditions if not of_inputs.issuperset(each[1])]
         derived = [expr for each in pointers for expr in each.sizes + each.strides if expr.operands]
-        self._derived = {expr: Indices([expr]) for expr in derived}
+        self._derived = {expr: HostIndices([expr]) for expr in derived}
 
     def solve(self, given: tuple[Geometry | None, ...]) -> Shapes:
         """`given` has an entry for each pointer: None for those that the launch is to make."""
@@ -78,7 +78,7 @@ class ShapeRules:
         named = zip(self._pointers, geometries, strict=True)
         return Shapes(solution.values, {each.name: geometry for each, geometry in named if geometry})
 
-    def _check(self, assumptions: list[tuple[Assumption, list[str], Indices]], solution: "_Solution") -> None:
+    def _check(self, assumptions: list[tuple[Assumption, list[str], HostIndices]], solution: "_Solution") -> None:
         for assumption, names, condition in assumptions:
             if not condition(solution.values)[0]:
                 facts = " and ".join(f"{solution.places[name]} is {solution.values[name]}" for name in names)

@@ -49,7 +49,7 @@ def _operands(function: Function, access: ops.GlobalAccess, user: User, extra: E
         base = function.parameter(user.parameter)
         if start is not ZERO:
             base = builder.emit(f"getelementptr i8, {base}, {function.index(start, 64)}", base.element)
-        # LLVM lets descriptors share equal words, and then copies them into place in every trip of a loop.
+        # LLVM lets descriptors share equal words, and then copies them into place in every iteration of a loop.
         reach: Expr = literal(ops.OUT_OF_RANGE - 1 - function.arguments[str(user.parameter)][0].offset)
         size = function.index(reach if shared is TRUE else Conditional(shared, reach, ZERO), 64)
         flags = integer(_DESCRIPTOR_FLAGS.get(function.graph.target.name, _CDNA_FLAGS))

@@ -1,4 +1,4 @@
-"""The copy engine's transfers, and the barriers of a ring."""
+"""TMA's transfers, and the barriers of a ring."""
 
 from attrs import evolve
 

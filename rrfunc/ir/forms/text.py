@@ -1,6 +1,11 @@
 """A graph as text: its signature, its program, and its coordinates with the edges between them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pyrsistent import pmap
 
 from rrfunc.dispatch import Visitor
 from rrfunc.errors import GraphError
@@ -10,8 +15,10 @@ from rrfunc.ir.dimensions import Axis, Dimension, SubDimension
 from rrfunc.ir.edges import Edge
 from rrfunc.ir.expressions import TRUE, ZERO
 from rrfunc.ir.forms.infix import Notation
-from rrfunc.ir.graph import NO_LINKS, KernelGraph, Links, Program
 from rrfunc.ir.signature import Parameter
+
+if TYPE_CHECKING:
+    from rrfunc.ir.graph import KernelGraph, Links, Program
 
 describe = Visitor[str]("describe")
 """(operation, its links, a `Notation`) -> one line. An operation with no rule lists its links and fields."""
@@ -44,7 +51,7 @@ def _launch(graph: KernelGraph, signature: list[str], tags: bool) -> list[str]:
     except GraphError as error:
         statements = [(None, f"# in the order of their tags, because {error}")]
         for tag, node in sorted(graph.control.nodes.items()):
-            statements.append((tag, describe_operation(node, graph.mapper.get(tag, NO_LINKS), notation)))
+            statements.append((tag, describe_operation(node, graph.mapper.get(tag, pmap()), notation)))
     lines += [f"{tag or '':>6}  {line}" if tags else f"  {line}" for tag, line in statements]
     return [*lines, "coordinates", *(f"  {line}" for line in _coordinates(graph, notation))]
 

@@ -1,4 +1,7 @@
-"""Puts waits and barriers between the LDS accesses that conflict."""
+"""Puts waits and barriers between the LDS accesses that conflict.
+
+copy(x, lds); a = read(lds)   ->   copy(x, lds); wait; barrier; a = read(lds)
+"""
 
 from typing import NamedTuple
 
@@ -88,7 +91,7 @@ class _Pending:
         if not is_read:
             counts = [later for other, later in self.copies if conflicts(other, is_copy)]
             return Wait(stored or overwrites, min(counts, default=None))
-        # The other operands of the same trip are about to be read too, and one barrier can serve them all.
+        # The other operands of the same iteration are about to be read too, and one barrier can serve them all.
         counts = [later for other, later in self.copies if other.buffer == region.buffer or region.meets(other)]
         stored |= any(other.buffer == region.buffer for other in self.stores)
         return Wait(stored, min(counts, default=None))

@@ -1,4 +1,7 @@
-"""Loads straight into LDS, sparing registers and instructions."""
+"""Loads straight into LDS, sparing registers and instructions.
+
+part = load(tensor); store(lds, part)   ->   copy(tensor, lds)
+"""
 
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.dimensions import User
@@ -18,7 +21,7 @@ from rrfunc.schedule.left_out import without_direct_loads
     left_out=without_direct_loads,
 )
 def add_direct_to_lds(graph: KernelGraph) -> KernelGraph:
-    """part = load(tensor); store(lds, part)   ->   copy(tensor, lds), for operands whose path is BufferToLDS."""
+    """For operands whose path is BufferToLDS."""
     editor = Editor(graph)
 
     def is_direct(each: Statement) -> bool:

@@ -1,4 +1,7 @@
-"""Places the LDS buffers in one arena."""
+"""Places the LDS buffers in one arena.
+
+a and b in the loop, d after it   ->   a at 0, b after a, d at 0
+"""
 
 from itertools import count
 
@@ -71,7 +74,7 @@ def _lifetimes(program: Program) -> dict[int, tuple[int, int]]:
         birth, death = times[0][0], times[-1][0]
         for start, end in loops:
             inside = [is_read for time, is_read in times if start < time < end]
-            # What one trip leaves for another must last for the whole loop.
+            # What one iteration leaves for another must last for the whole loop.
             if inside and (len(inside) < len(times) or inside[0]):
                 birth, death = min(birth, start), max(death, end)
         lifetimes[tag] = birth, death

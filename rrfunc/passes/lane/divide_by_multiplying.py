@@ -1,4 +1,7 @@
-"""Replaces division by a launch-time value, which takes a GPU some thirty instructions."""
+"""Replaces division by a launch-time value, which takes a GPU some thirty instructions.
+
+x // d   ->   (x * m) >> 31 >> s, which is exact for 0 <= x < 2**31
+"""
 
 from rrfunc.ir.expressions import (
     ONE,
@@ -29,10 +32,7 @@ _LIMIT = 1 << 31
 
 @declare_pass(needs=("narrow_edges", "add_barriers"), precedes=("divide_by_multiplying",))
 def divide_by_multiplying(graph: KernelGraph) -> KernelGraph:
-    """x // d  ->  (x * m) >> 31 >> s, which is exact for 0 <= x < 2**31.
-
-    The host computes m and s, and whatever else depends only on sizes and strides.
-    """
+    """The host computes m and s, and whatever else depends only on sizes and strides."""
     apply = rewriter(_without_division)
 
     def rewritten(each: Statement) -> list[Statement]:

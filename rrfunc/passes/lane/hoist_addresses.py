@@ -1,4 +1,7 @@
-"""Works out each address once, and as far outside the loops as it can."""
+"""Works out each address once, and as far outside the loops as it can.
+
+for k: load(x + row(lane) * stride + 64 * k)   ->   v = row(lane) * stride; for k: load(x + v, uniform 64 * k)
+"""
 
 from attrs import evolve
 

@@ -35,9 +35,9 @@ def interleave(graph: KernelGraph) -> KernelGraph:
 
 
 class _Timeline:
-    """Time counts the matrix pipe's cycles from the start of the trip.
+    """Time counts the matrix pipe's cycles from the start of the iteration.
 
-    There are three queues: `late` reads for this trip, `fills` of LDS, and `early` reads for the next trip.
+    There are three queues: `late` reads for this iteration, `fills` of LDS, and `early` reads for the next iteration.
     """
 
     def __init__(self, graph: KernelGraph, body: Program) -> None:
@@ -76,7 +76,7 @@ class _Timeline:
         return sorted(turn, key=turn.__getitem__)
 
     def _free_carried_registers(self) -> None:
-        """Last trip's early reads arrive in registers, which are free again after their last use."""
+        """Last iteration's early reads arrive in registers, which are free again after their last use."""
         parts, last = self._parts, {}
         for number, multiply in enumerate(parts.multiplies):
             for i in (*parts.needs[number], multiply):
@@ -97,14 +97,14 @@ class _Timeline:
     def run(self) -> Program:
         parts, prefetching = self._parts, self._schedule.prefetch
         late_cycles, early_cycles = (sum(map(parts.read_cycles, queue)) for queue in (self._late, self._early))
-        # Short trips have no time for LDS's own pace, so everything is squeezed alike.
+        # Short iterations have no time for LDS's own pace, so everything is squeezed alike.
         pace = min(1, parts.cycles * (0.6 if self._fills else 1) / (late_cycles + early_cycles + 2 * LDS_LATENCY))
         gap = LDS_LATENCY * pace
         early_start = parts.cycles - gap - early_cycles * pace
         fills_end = early_start - gap if self._fills_feed_early else parts.cycles - parts.multiply_cycles
         read_due, fill_due = 0.0, 0.0 if self._late else gap
         loads = deque(parts.staged_loads * self._loads_first)
-        # Loads that this trip also stores go first, at a pace that leaves the last of them time to arrive.
+        # Loads that this iteration also stores go first, at a pace that leaves the last of them time to arrive.
         load_due, load_pace = 0.0, (fills_end - MEMORY_LATENCY - gap) / max(len(loads), 1)
         first_fill = (MEMORY_LATENCY + gap) * self._loads_first
         if prefetching and self._early:

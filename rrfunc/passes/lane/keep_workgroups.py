@@ -1,4 +1,7 @@
-"""Makes a persistent kernel: a workgroup takes tile after tile, and can load for the next while it stores the last."""
+"""Makes a persistent kernel: a workgroup takes tile after tile, and can load for the next while it stores the last.
+
+tile(workgroup)   ->   for number in range(workgroup, tiles, workgroups): tile(number)
+"""
 
 from math import prod
 
@@ -17,7 +20,6 @@ from rrfunc.schedule.left_out import without_persistence
     needs=("lower_tiles",), precedes=("keep_workgroups", "remap_xcc", "add_prefetch"), left_out=without_persistence
 )
 def keep_workgroups(graph: KernelGraph) -> KernelGraph:
-    """tile(workgroup)   ->   for number in range(workgroup, tiles, workgroups): tile(number)"""
     schedule = graph.schedule
     if schedule.stream_k or not schedule.workgroups:
         return graph

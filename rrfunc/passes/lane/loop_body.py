@@ -103,7 +103,7 @@ class LoopBody:
 
     @cached_property
     def has_time_to_stage(self) -> bool:
-        """Whether one trip is long enough to load a tile into registers, wait for it, and store it in LDS."""
+        """Whether one iteration is long enough to load a tile into registers, wait for it, and store it in LDS."""
         lanes = self._graph.workgroup_size
         fetching = sum(4 * lanes * self.registers(i) for i in self.staged_loads) / BYTES_PER_CYCLE
         in_step = all(len(self.inputs[i]) == 1 for i in self.stores)

@@ -1,4 +1,7 @@
-"""Keeps accesses inside their tensors."""
+"""Keeps accesses inside their tensors.
+
+a = load(x[i, j])   ->   a = load(x[i, j]) if i < rows and j < columns, else 0
+"""
 
 from rrfunc.ir.dimensions import SubDimension, User
 from rrfunc.ir.expressions import Expr

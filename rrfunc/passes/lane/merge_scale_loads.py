@@ -1,4 +1,7 @@
-"""Loads a swizzle tile that spans several trips of the K loop all at once."""
+"""Loads a swizzle tile that spans several iterations of the K loop all at once.
+
+a = load(k); ...; b = load(k + 1)   ->   ab = load(k, k + 1); a = ab[0]; ...; b = ab[1]
+"""
 
 from collections import defaultdict
 
@@ -20,10 +23,7 @@ from rrfunc.passes.lane.main_loops import rewrite_main_loops
 
 @declare_pass(needs=("split_accesses",), precedes=("merge_scale_loads", "narrow_edges"))
 def merge_scale_loads(graph: KernelGraph) -> KernelGraph:
-    """a = load(k); ...; b = load(k + 1)   ->   ab = load(k, k + 1); a = ab[0]; ...; b = ab[1]
-
-    Where the end of K can fall between them, a branch keeps the separate loads for that one trip.
-    """
+    """Where the end of K can fall between them, a branch keeps the separate loads for that one iteration."""
     editor = Editor(graph)
 
     def merged(loop: Statement) -> list[Statement]:

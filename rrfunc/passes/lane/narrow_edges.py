@@ -1,4 +1,7 @@
-"""Handles the vectors that the end of a row cuts in two."""
+"""Handles the vectors that the end of a row cuts in two.
+
+accesses   ->   if no vector of this workgroup is cut: accesses, else: the same, in smaller pieces
+"""
 
 from collections.abc import Iterator
 from functools import cache
@@ -26,10 +29,7 @@ _LOADS_IN_FLIGHT = 48
     leaves=Property("no mask that cuts a vector"),
 )
 def narrow_edges(graph: KernelGraph) -> KernelGraph:
-    """accesses   ->   if no vector of this workgroup is cut: accesses, else: the same, in smaller pieces
-
-    Afterwards each mask holds for the whole of its access or for none of it.
-    """
+    """Afterwards each mask holds for the whole of its access or for none of it."""
     editor = Editor(graph)
     program = _Narrower(editor).block(graph.program)
     return graph if program == graph.program else editor.finish(program)

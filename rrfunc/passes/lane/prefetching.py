@@ -38,7 +38,7 @@ from rrfunc.ir.simplify import Substitution, conjunction, conjuncts, simplify
 from rrfunc.ir.traversal import expressions_in, leaves
 from rrfunc.passes.lane.loop_body import LDS_LATENCY, LoopBody
 
-_LONG_TRIP = 1024
+_LONG_ITERATION = 1024
 """Cycles of multiplies, beside which the memory path has time to spare."""
 
 
@@ -54,7 +54,7 @@ class Prefetcher:
         assert isinstance(loop.operation, ForLoopOp)
         if (loop.operation.start, loop.operation.step) != (ZERO, ONE):
             raise ScheduleError("only a loop that counts up from 0 by 1 can prefetch; use prefetch=False and stages=1")
-        self._editor, self._loop, self._trips, self._staged = editor, loop, loop.operation.stop, analysis.staged
+        self._editor, self._loop, self._iterations, self._staged = editor, loop, loop.operation.stop, analysis.staged
         self._counter = editor.coordinate(loop.links["COORDINATE"])
         self._stages = editor.graph.schedule.stages or 1
         self._analysis, self._fetches = analysis, analysis.fetches
@@ -91,48 +91,48 @@ class Prefetcher:
             editor.nodes[lds] = evolve(editor.node(lds, LDS), buffers=self._stages)
         if not editor.graph.schedule.prefetch:
             self._is_ragged = False
-            return [*clearing, self._loop._replace(body=tuple(self._for_trip(range(len(body)), counter)))]
+            return [*clearing, self._loop._replace(body=tuple(self._for_iteration(range(len(body)), counter)))]
         ahead = max(self._stages - 1, 1)
         lead = int(not parts.has_time_to_stage)
-        loads = self._for_trip(parts.staged_loads, counter + ahead + lead)
+        loads = self._for_iteration(parts.staged_loads, counter + ahead + lead)
         early = self._early_reads()
         carried = parts.in_order_of_use(i for i in parts.register_loads if self._is_prefetched(i))
 
         before: list[Statement] = []
-        for trip in range(self._stages + 1):
-            before += self._for_trip(parts.copies * (trip < self._stages), literal(trip))
-            before += self._for_trip(parts.staged_loads * (trip < ahead + lead), literal(trip))
-            before += self._for_trip(carried * (trip == 0), ZERO)
-            if trip == 0:
+        for iteration in range(self._stages + 1):
+            before += self._for_iteration(parts.copies * (iteration < self._stages), literal(iteration))
+            before += self._for_iteration(parts.staged_loads * (iteration < ahead + lead), literal(iteration))
+            before += self._for_iteration(carried * (iteration == 0), ZERO)
+            if iteration == 0:
                 first_loads = len(before)
-            before += self._for_trip(parts.stores * (trip < ahead), literal(trip))
+            before += self._for_iteration(parts.stores * (iteration < ahead), literal(iteration))
         # The memory path is full after the first tile's loads, so the next ones would only wait their turn.
         before[first_loads:] = (
             [*clearing, *before[first_loads:]] if parts.stores else _mixed(before[first_loads:], clearing)
         )
         packs = self._packs({*early, *carried})
-        before += [*self._for_trip(early, ZERO), *(body[i] for i in packs)]
+        before += [*self._for_iteration(early, ZERO), *(body[i] for i in packs)]
 
         moved = {*parts.copies, *parts.staged_loads, *parts.stores, *early, *carried, *packs}
         packed = {load for i in packs for load in self._analysis.inputs[i]}
         own = [i for i in range(len(body)) if i not in moved]
         fetches = {*parts.reads, *parts.register_loads}
-        trip_body = [
-            *self._for_trip([i for i in own if i in fetches], counter),
-            *map(self._into_duplicate, self._for_trip(carried, counter + 1)),
-            *self._for_trip(parts.copies, counter + self._stages),
+        iteration_body = [
+            *self._for_iteration([i for i in own if i in fetches], counter),
+            *map(self._into_duplicate, self._for_iteration(carried, counter + 1)),
+            *self._for_iteration(parts.copies, counter + self._stages),
             *loads * (1 - lead),
-            *self._for_trip(parts.stores, counter + ahead),
+            *self._for_iteration(parts.stores, counter + ahead),
             *loads * lead,
-            *map(self._into_duplicate, self._for_trip(early, counter + 1)),
+            *map(self._into_duplicate, self._for_iteration(early, counter + 1)),
             *(body[i] for i in own if i not in fetches),
             *self._hand_over([body[i] for i in carried + early if i not in packed]),
             *Reindexer(self._duplicates)(body[i] for i in packs),
         ]
-        return [*before, self._loop._replace(body=tuple(trip_body))]
+        return [*before, self._loop._replace(body=tuple(iteration_body))]
 
     def _packs(self, ahead: set[int]) -> list[int]:
-        """The copies that gather loads made a trip ahead. Done at that trip's end, they leave fewer registers to carry."""
+        """The copies that gather loads made an iteration ahead. Done at its end, they leave less to carry."""
         loop = self._analysis
         readers = Counter(load for inputs in loop.inputs for load in set(inputs) if load in ahead)
         return [
@@ -163,13 +163,15 @@ class Prefetcher:
             remaining -= parts.read_cycles(i)
         return reads
 
-    def _for_trip(self, places: Iterable[int], trip: Expr) -> list[Statement]:
-        """These statements as they are for another trip."""
-        trip = simplify(trip)
-        buffer, is_ahead = simplify(trip % self._stages), trip not in (ZERO, self._counter)
-        tile, exists = self._tile_ahead(trip) if is_ahead else (self._own_tile(trip), TRUE)
+    def _for_iteration(self, places: Iterable[int], iteration: Expr) -> list[Statement]:
+        """These statements as they are for another iteration."""
+        iteration = simplify(iteration)
+        buffer, is_ahead = simplify(iteration % self._stages), iteration not in (ZERO, self._counter)
+        tile, exists = self._tile_ahead(iteration) if is_ahead else (self._own_tile(iteration), TRUE)
         renamed, masks = Substitution({self._counter: tile}), dict[Expr, Expr]()
-        runs = simplify(LessThan(ZERO, self._trips)) if isinstance(trip, Literal) else TRUE  # The loop may be empty.
+        runs = (
+            simplify(LessThan(ZERO, self._iterations)) if isinstance(iteration, Literal) else TRUE
+        )  # The loop may be empty.
         bindings = cache(lambda at: tuple((axis, renamed(value)) for axis, value in at))
 
         def moved(access: Access) -> Access:
@@ -181,7 +183,7 @@ class Prefetcher:
                 masks[mask] = conjunction([*terms, exists, runs] if is_ahead else [renamed(mask), runs])
             return evolve(access, at=bindings(access.at), mask=masks[mask])
 
-        def for_trip(place: int) -> Statement:
+        def for_iteration(place: int) -> Statement:
             each = self._loop.body[place]
             if place not in self._fetches:
                 return each
@@ -193,27 +195,31 @@ class Prefetcher:
             whole_vectors(each, self._element(each))
             if is_ahead and not self._keeps_masks and each.links.get("USER") in self._overrunning
             else each
-            for each in map(for_trip, places)
+            for each in map(for_iteration, places)
         ]
 
     def _element(self, access: Statement) -> Coordinate:
         return self._editor.coordinate(access.links["ELEMENT"])
 
-    def _own_tile(self, trip: Expr) -> Expr:
-        return Conditional(trip < 1, self._trips - 1, Maximum(trip - 1, ZERO)) if self._is_ragged else trip
+    def _own_tile(self, iteration: Expr) -> Expr:
+        return (
+            Conditional(iteration < 1, self._iterations - 1, Maximum(iteration - 1, ZERO))
+            if self._is_ragged
+            else iteration
+        )
 
-    def _tile_ahead(self, trip: Expr) -> tuple[Expr, Expr]:
-        """The whole tile that a later trip takes, and the condition for loading it."""
+    def _tile_ahead(self, iteration: Expr) -> tuple[Expr, Expr]:
+        """The whole tile that a later iteration takes, and the condition for loading it."""
         skipped = int(self._is_ragged)
-        if self._parts.cycles < _LONG_TRIP or self._keeps_masks:
-            return trip - skipped, simplify(trip < self._trips)
+        if self._parts.cycles < _LONG_ITERATION or self._keeps_masks:
+            return iteration - skipped, simplify(iteration < self._iterations)
         # Loading the last tile again, from the cache, takes fewer instructions than turning the loads off.
         first_exists = Substitution({self._counter: ZERO})(conjunction(self._edge_terms))
-        tile = Minimum(trip - skipped, Maximum(self._trips - 1 - skipped, ZERO))
-        return tile, simplify(LessThan(ONE, self._trips)) if skipped else first_exists
+        tile = Minimum(iteration - skipped, Maximum(self._iterations - 1 - skipped, ZERO))
+        return tile, simplify(LessThan(ONE, self._iterations)) if skipped else first_exists
 
     def _into_duplicate(self, load: Statement) -> Statement:
-        """The multiplies of this trip may still need the slots that it would write."""
+        """The multiplies of this iteration may still need the slots that it would write."""
         tile = load.links["TILE"]
         if tile not in self._duplicates:
             self._duplicates[tile] = self._editor.add(self._editor.node(tile, ThreadTile))

@@ -64,14 +64,14 @@ def with_producer(editor: Editor, program: Program, loops: Mapping[int | None, L
 
 
 class _Ring:
-    """The stages of one loop. Each side counts the trips of its earlier tiles, modulo two rounds."""
+    """The stages of one loop. Each side counts the iterations of its earlier tiles, modulo two rounds."""
 
     def __init__(self, editor: Editor, analysis: Loop) -> None:
         self._analysis, loop = analysis, analysis.statement
         assert isinstance(loop.operation, ForLoopOp)
         if (loop.operation.start, loop.operation.step) != (ZERO, ONE):
             raise ScheduleError("a loop that TMA feeds must count up from 0 by 1")
-        self._editor, self._loop, self._trips = editor, loop, loop.operation.stop
+        self._editor, self._loop, self._iterations = editor, loop, loop.operation.stop
         self._stages = editor.graph.schedule.stages or 1
         self._loads = [each for each in loop.body if isinstance(each.operation, ops.BulkLoad)]
         for lds in {each.links["LDS"] for each in self._loads}:
@@ -79,30 +79,30 @@ class _Ring:
         self.tag = editor.add(LDS(u64, ops.RING_BYTES, self._stages, asynchronous=True))
         self.produced, self.consumed = editor.add(VGPR(u32)), editor.add(VGPR(u32))
         self._start = editor.coordinate(variable(editor, 2 * self._stages))
-        self._trip = editor.coordinate(loop.links["COORDINATE"])
-        self._buffer = simplify((self._start + self._trip) % self._stages)
+        self._iteration = editor.coordinate(loop.links["COORDINATE"])
+        self._buffer = simplify((self._start + self._iteration) % self._stages)
 
     def restart(self, count: int) -> Statement:
         return statement(Assign(literal(0, u32)), DEST=count)
 
-    def _at(self, kind: Callable[..., ops.StageOperation], trip: Expr, *fields: int) -> Statement:
-        place = self._start + trip
+    def _at(self, kind: Callable[..., ops.StageOperation], iteration: Expr, *fields: int) -> Statement:
+        place = self._start + iteration
         buffer, phase = simplify(place % self._stages), simplify(place // self._stages % 2)
         return statement(kind(buffer, phase, *fields), BARRIER=self.tag)
 
     def _counted(self, count: int, *body: Statement) -> Program:
-        moved = Assign(Convert(simplify((self._start + self._trips) % (2 * self._stages)), u32))
+        moved = Assign(Convert(simplify((self._start + self._iterations) % (2 * self._stages)), u32))
         start = self._start.tag, Convert(DataFlowTag(count, u32), i64)
         return set_coordinates([start], [*body, statement(moved, DEST=count)])
 
     def producing(self) -> Program:
         boxes = [each.operation.tensor for each in self._loads if isinstance(each.operation, ops.BulkLoad)]
-        claim = self._at(ops.ClaimStage, self._trip, sum(box.span * box.lines for box in boxes))
+        claim = self._at(ops.ClaimStage, self._iteration, sum(box.span * box.lines for box in boxes))
         loads = [
             each.with_fields(buffer=self._buffer)._replace(links=each.links.set("BARRIER", self.tag))
             for each in self._loads
         ]
-        own = Reindexer({self._trip.tag: self._editor.add(self._editor.node(self._trip.tag, ForLoop))})
+        own = Reindexer({self._iteration.tag: self._editor.add(self._editor.node(self._iteration.tag, ForLoop))})
         return self._counted(self.produced, *own([self._loop._replace(body=(claim, *loads))]))
 
     def drain(self) -> Program:
@@ -132,15 +132,15 @@ class _Ring:
             work = [
                 *body[:first],
                 *self._batch(multiplies, 1),
-                self._release_before(self._trip),
+                self._release_before(self._iteration),
                 *body[first + len(multiplies) :],
             ]
-            after = [*self._awaits(multiplies, 0), self._release_before(self._trips)]
+            after = [*self._awaits(multiplies, 0), self._release_before(self._iterations)]
         else:
             work, after = list(self._waiting(body)), []
             users = (i for i, each in enumerate(work) if any(map(self._needs_stage, walk([each]))))
-            work.insert(max(users, default=-1) + 1, self._at(ops.ReleaseStage, self._trip))
-        loop = self._loop._replace(body=(*(block[i] for i in early), self._at(ops.AwaitStage, self._trip), *work))
+            work.insert(max(users, default=-1) + 1, self._at(ops.ReleaseStage, self._iteration))
+        loop = self._loop._replace(body=(*(block[i] for i in early), self._at(ops.AwaitStage, self._iteration), *work))
         return self._counted(self.consumed, loop, *after)
 
     def _in_stage(self, each: Statement) -> list[Statement]:
@@ -178,9 +178,9 @@ class _Ring:
         dtype = self._editor.node(multiply.links["LHS"], LDS).dtype
         return dtype.is_float and dtype.bits == 8
 
-    def _release_before(self, trip: Expr) -> Statement:
-        release = self._at(ops.ReleaseStage, trip + (2 * self._stages - 1))
-        return statement(ConditionalOp(simplify(LessThan(ZERO, trip))), release)
+    def _release_before(self, iteration: Expr) -> Statement:
+        release = self._at(ops.ReleaseStage, iteration + (2 * self._stages - 1))
+        return statement(ConditionalOp(simplify(LessThan(ZERO, iteration))), release)
 
     def _awaits(self, multiplies: Sequence[Statement], pending: int) -> list[Statement]:
         tiles = dict.fromkeys(each.links["DEST"] for each in multiplies)

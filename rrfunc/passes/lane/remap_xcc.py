@@ -1,4 +1,7 @@
-"""Gives each chiplet neighbouring tiles, since each has an L2 cache of its own."""
+"""Gives each chiplet neighbouring tiles, since each has an L2 cache of its own.
+
+11 workgroups on 4 chiplets:   0 1 2 3 4 5 6 7 8 9 10   ->   0 3 6 9 1 4 7 10 2 5 8
+"""
 
 from rrfunc.ir.dimensions import FreeAxis
 from rrfunc.ir.expressions import Minimum
@@ -10,7 +13,7 @@ from rrfunc.passes.declaration import declare_pass
 
 @declare_pass(needs=("lower_linear",), precedes=("remap_xcc", "divide_by_multiplying"), left_out={"xcc_remap": 1})
 def remap_xcc(graph: KernelGraph) -> KernelGraph:
-    """Chiplets take workgroups in turn; renumber them so that each has a run. 11 on 4: 0 3 6 9 1 4 7 10 2 5 8."""
+    """Chiplets take workgroups in turn; renumber them so that each has a run."""
     chiplets = graph.schedule.xcc_remap or 1
     if chiplets == 1:
         return graph

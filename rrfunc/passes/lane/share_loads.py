@@ -1,4 +1,7 @@
-"""Lets the workgroups of a cluster load the operand that they have in common once."""
+"""Lets the workgroups of a cluster load the operand that they have in common once.
+
+lds[0:128] = load(a)   ->   lds[64 * rank : 64 * rank + 64] of both workgroups = load(that half of a)
+"""
 
 from attrs import evolve
 

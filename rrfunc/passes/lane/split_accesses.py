@@ -1,4 +1,7 @@
-"""Cuts each access into the widest pieces that one instruction can move."""
+"""Cuts each access into the widest pieces that one instruction can move.
+
+a[0:16] = load(x)   ->   a[0:8] = load(x); a[8:16] = load(x + 8)
+"""
 
 from math import gcd
 

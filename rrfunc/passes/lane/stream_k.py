@@ -45,10 +45,10 @@ def in_runs(graph: KernelGraph, mode: str, workers: int) -> KernelGraph:
     editor, work = Editor(graph), TileProgram(graph, "stream_k")
     editor.remove(graph.coordinates.tags_of(Workgroup))
     flat = work.flat
-    tiles, trips = editor.node(flat, MacroTileNumber).size, simplify(Maximum(work.iterations, ONE))
+    tiles, iterations = editor.node(flat, MacroTileNumber).size, simplify(Maximum(work.iterations, ONE))
     whole_rounds = ZERO if mode == "standard" else simplify(Maximum(tiles // workers - 1, ZERO))
     shared_tiles = simplify(Maximum(tiles - whole_rounds * workers, ZERO))
-    items = simplify(Minimum(shared_tiles * trips, literal(MOST_TILES)))
+    items = simplify(Minimum(shared_tiles * iterations, literal(MOST_TILES)))
     share = simplify(Maximum(ceil_divide(items, workers), ONE))
 
     settings: list[tuple[int, Expr]] = []
@@ -59,8 +59,8 @@ def in_runs(graph: KernelGraph, mode: str, workers: int) -> KernelGraph:
 
     worker = let(editor.coordinate(editor.add(Workgroup(literal(workers)))), workers - 1)
     begin, end = let(Minimum(worker * share, items)), let(Minimum((worker + 1) * share, items))
-    first_tile = let(begin // trips)
-    segments = let(Conditional(begin < end, ceil_divide(end, trips) - first_tile, ZERO))
+    first_tile = let(begin // iterations)
+    segments = let(Conditional(begin < end, ceil_divide(end, iterations) - first_tile, ZERO))
     outer, settings = settings, []
 
     counter = editor.add(ForLoop(literal(2 * MOST_TILES)))
@@ -74,11 +74,11 @@ def in_runs(graph: KernelGraph, mode: str, workers: int) -> KernelGraph:
             turn - segments,
         )
     settings.append((flat, Conditional(is_shared, first_tile + segment, shared_tiles + whole_round * workers + worker)))
-    start = let(Conditional(is_shared, editor.coordinate(flat) * trips, ZERO))
-    k_begin = let(Conditional(is_shared, Maximum(begin - start, ZERO), ZERO), trips)
-    k_count = let(Conditional(is_shared, Minimum(end - start, trips), trips) - k_begin, trips)
+    start = let(Conditional(is_shared, editor.coordinate(flat) * iterations, ZERO))
+    k_begin = let(Conditional(is_shared, Maximum(begin - start, ZERO), ZERO), iterations)
+    k_count = let(Conditional(is_shared, Minimum(end - start, iterations), iterations) - k_begin, iterations)
     first_worker = let(start // share, workers - 1)
-    parts = let(Conditional(is_shared, (start + trips - 1) // share - first_worker + 1, ONE), workers)
+    parts = let(Conditional(is_shared, (start + iterations - 1) // share - first_worker + 1, ONE), workers)
 
     # A workgroup has two places for partial sums: one for the first tile of its run and one for the last.
     arrival = _Arrival(
@@ -89,7 +89,8 @@ def in_runs(graph: KernelGraph, mode: str, workers: int) -> KernelGraph:
         ForLoopOp(simplify(segments + whole_rounds)), *set_coordinates(settings, body), COORDINATE=counter
     )
     fits = Assumption(
-        simplify(shared_tiles * trips <= MOST_TILES), f"Stream-K shares at most {MOST_TILES} trips of the K loop"
+        simplify(shared_tiles * iterations <= MOST_TILES),
+        f"Stream-K shares at most {MOST_TILES} iterations of the K loop",
     )
     return editor.finish(
         with_work(graph, set_coordinates(outer, [each_tile])),

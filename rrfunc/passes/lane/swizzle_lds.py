@@ -1,4 +1,7 @@
-"""Chooses the permutation of each tile's columns in LDS that spares its reads from bank conflicts."""
+"""Chooses the permutation of each tile's columns in LDS that spares its reads from bank conflicts.
+
+lds[row, chunk]   ->   lds[row, chunk ^ some bits of row]
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from rrfunc.ir.edges import Swizzle
 from rrfunc.ir.editor import Editor
 from rrfunc.ir.expressions import ZERO, Argument, Coordinate, Expr
 from rrfunc.ir.graph import KernelGraph, Statement, walk
-from rrfunc.ir.host_indices import Indices
+from rrfunc.ir.host_indices import HostIndices
 from rrfunc.ir.indexing import FORWARD, REVERSE, index_of
 from rrfunc.ir.operations import LoadGlobal, LoadLDSTile, StoreLDSTile
 from rrfunc.ir.ranges import value_range
@@ -66,7 +69,7 @@ def _masks(editor: Editor, read: Statement, edge: Swizzle) -> tuple[int, ...]:
     if read_bytes == 24:  # LLVM reads these in pairs of 8 bytes, which go 16 lanes at a time to 32 banks.
         read_bytes, bank_bytes, lanes = 8, 128, tuple(range(16))
     origin: dict[Expr, Expr] = {leaf: ZERO for each in indices for leaf in leaves(each) if isinstance(leaf, Coordinate)}
-    place_of = Indices(map(Substitution(origin | {lane: Argument("lane", 0, lane.high, 1)}), indices))
+    place_of = HostIndices(map(Substitution(origin | {lane: Argument("lane", 0, lane.high, 1)}), indices))
     places = (place_of({"lane": each}) for each in lanes)
     groups = [(line, chunk, bit // 8) for line, chunk, bit in places]
     chunks = value_range(editor.node(edge.destinations[1], Axis).size)[1]

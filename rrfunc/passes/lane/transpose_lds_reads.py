@@ -1,4 +1,7 @@
-"""Uses the LDS reads that transpose, for tiles whose neighbours in memory do not run along K."""
+"""Uses the LDS reads that transpose, for tiles whose neighbours in memory do not run along K.
+
+a[0] = lds[0, lane]; ...; a[3] = lds[3, lane]   ->   a[0:4] = transposing read of lds[0:4, the group's lanes]
+"""
 
 from rrfunc.analysis.contiguity import pieces, stride_within
 from rrfunc.analysis.loops import scale_tiles

@@ -1,4 +1,7 @@
-"""Unrolls the K loop, which makes each LDS buffer's address a constant."""
+"""Unrolls the K loop, which makes each LDS buffer's address a constant.
+
+for i < n: body(i)   ->   for j < ceil(n / 2): body(2j); if n <= 2j + 1: break; body(2j + 1)
+"""
 
 from attrs import evolve
 
@@ -16,7 +19,6 @@ from rrfunc.passes.lane.main_loops import rewrite_main_loops
 
 @declare_pass(needs=("lower_lanes",), precedes=("unroll_loops", "add_barriers"), left_out={"unroll": 1})
 def unroll_loops(graph: KernelGraph) -> KernelGraph:
-    """for i < n: body(i)   ->   for j < ceil(n / 2): body(2j); if n <= 2j + 1: break; body(2j + 1)"""
     copies = graph.schedule.unroll or 1
     if copies == 1:
         return graph
@@ -31,10 +33,10 @@ def unroll_loops(graph: KernelGraph) -> KernelGraph:
         counter = editor.add(ForLoop(simplify(ceil_divide(editor.node(old, ForLoop).size, copies))))
         stop, body = simplify(ceil_divide(operation.stop, copies)), []
         for copy in range(copies):
-            trip = editor.coordinate(counter) * copies + copy
+            iteration = editor.coordinate(counter) * copies + copy
             if copy and simplify(operation.stop % copies) is not ZERO:
-                body.append(statement(Break(simplify(operation.stop <= trip))))
-            renamed = Reindexer(values={editor.coordinate(old): simplify(trip)})
+                body.append(statement(Break(simplify(operation.stop <= iteration))))
+            renamed = Reindexer(values={editor.coordinate(old): simplify(iteration)})
             for each in loop.body:
                 if not isinstance(each.operation, MatrixMultiply):  # It holds no expression.
                     each = with_parts(renamed([each])[0], _in_known_buffer)

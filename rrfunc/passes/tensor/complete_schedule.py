@@ -1,4 +1,7 @@
-"""Chooses what the user's schedule leaves open, and refuses what cannot be honoured."""
+"""Chooses what the user's schedule leaves open, and refuses what cannot be honoured.
+
+Schedule(stages=3)   ->   Schedule(tile=(128, 128, 64), waves=(2, 2), instruction=(16, 16, 32), stages=3, ...)
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Turns operands into a type that the target can multiply."""
+"""Turns operands into a type that the target can multiply.
+
+product(a, scale, b)   ->   product(bf16(f32(a) * f32(scale)), b)
+"""
 
 from attrs import evolve
 
@@ -20,10 +23,7 @@ from rrfunc.passes.declaration import Property, declare_pass
     leaves=Property("only operands that an instruction takes"),
 )
 def decode_operands(graph: KernelGraph) -> KernelGraph:
-    """Where no instruction takes an operand as it is, convert it and apply its scale first.
-
-    product(a, scale, b)   ->   product(bf16(f32(a) * f32(scale)), b)
-    """
+    """Where no instruction takes an operand as it is, convert it and apply its scale first."""
     editor = Editor(graph)
     replaced = {product.statement.tag: _decoded(editor, product) for product in products(graph)}
     if all(len(statements) == 1 for statements in replaced.values()):

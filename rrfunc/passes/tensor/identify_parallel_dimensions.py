@@ -1,4 +1,7 @@
-"""Gives the axes that must be equally long one size, so that a kernel takes each of M, N and K once."""
+"""Gives the axes that must be equally long one size, so that a kernel takes each of M, N and K once.
+
+A[m, k], scales[r, c], B[k2, n], D[m2, n2]   ->   A[m, k], scales[m, ceil(k / 32)], B[k, n], D[m, n]
+"""
 
 import math
 from collections import defaultdict
@@ -29,10 +32,7 @@ _SIDES: tuple[tuple[Role, Role, int], ...] = (("LHS", "LHS_SCALE", -1), ("RHS", 
 
 @declare_pass(precedes=("lower_tiles",), idempotent=True)
 def identify_parallel_dimensions(graph: KernelGraph) -> KernelGraph:
-    """Each equality that this relies on is checked at launch.
-
-    A[m, k], scales[r, c], B[k2, n], D[m2, n2]   ->   A[m, k], scales[m, ceil(k / 32)], B[k, n], D[m, n]
-    """
+    """Each equality that this relies on is checked at launch."""
     flow = _Flow(graph)
     counts = dict(flow.block_counts())
     pairs = [[flow.size(tag) for tag in sorted(pair)] for pair in flow.pairs() if len(pair - counts.keys()) == 2]

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from attrs import evolve
 
-from rrfunc.analysis.tensors import LOADS, STORES, View, view_of
+from rrfunc.analysis.tensors import LOADS, STORES, TensorView, view_of
 from rrfunc.errors import GraphError
 from rrfunc.ir.chains import Chain
 from rrfunc.ir.dimensions import VGPR, Storage, SubDimension, ThreadTile
@@ -99,7 +99,7 @@ class TileWork:
         return statement(StoreTile(box, path), USER=user, TILE=self.tiles[value])
 
     def _axes(
-        self, chain: Chain, view: View, position: Sequence[Sequence[int]], is_load: bool
+        self, chain: Chain, view: TensorView, position: Sequence[Sequence[int]], is_load: bool
     ) -> list[tuple[SubDimension, Sequence[int]]]:
         if any(size is not ONE for size in view.sizes[: -len(position)]):
             raise GraphError(f"tensor {view.user.parameter} has more axes than the output")

@@ -12,7 +12,7 @@ from math import prod
 from operator import mul
 
 from rrfunc.analysis.reductions import Reduction, reduction_of
-from rrfunc.analysis.tensors import LOADS, View, output_view, views
+from rrfunc.analysis.tensors import LOADS, TensorView, output_view, views
 from rrfunc.ir.chains import Chain, prune
 from rrfunc.ir.dimensions import Storage
 from rrfunc.ir.editor import Editor
@@ -77,7 +77,7 @@ def lower_linear(graph: KernelGraph) -> KernelGraph:
     return work.noting_spills(prune(grid.finish(scalars, [*body, *finishing])), room, layout.slots)
 
 
-def _innermost_axis(graph: KernelGraph, output: View, fast: int, vector: int) -> int:
+def _innermost_axis(graph: KernelGraph, output: TensorView, fast: int, vector: int) -> int:
     """The axis along which neighbouring lanes lie. If each writes whole sectors, they may as well follow the loads."""
     axes = {view.fast_axis for view in views(graph, LOADS) if view.axes[view.fast_axis or -1].block == 1}
     follows = vector * output.user.bits >= _SECTOR_BITS and graph.schedule.unroll and len(axes) == 1

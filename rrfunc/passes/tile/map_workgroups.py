@@ -1,4 +1,7 @@
-"""Changes the order in which workgroups take tiles, so that those running together share operands."""
+"""Changes the order in which workgroups take tiles, so that those running together share operands.
+
+(0,0) (0,1) (1,0) (1,1) (2,0) (2,1)   ->   (0,0) (1,0) (0,1) (1,1)   (2,0) (2,1)
+"""
 
 from rrfunc.ir.dimensions import ColumnTileNumber, MacroTileNumber, MatrixTileNumber, RowTileNumber
 from rrfunc.ir.expressions import ONE, Conditional, Maximum
@@ -13,10 +16,7 @@ from rrfunc.passes.tile.grid import tile_setter
     needs=("lower_tiles",), precedes=("divide_by_multiplying",), idempotent=True, left_out={"workgroup_mapping": (0, 0)}
 )
 def map_workgroups(graph: KernelGraph) -> KernelGraph:
-    """Visit the tiles in bands. With 5 x 2 tiles and bands of 2 along M:
-
-    (0,0) (1,0) (0,1) (1,1)   (2,0) (3,0) (2,1) (3,1)   (4,0) (4,1)
-    """
+    """Visit the tiles in bands. The sketch has 3 x 2 tiles, and bands of 2 along M."""
     axis, width = graph.schedule.workgroup_mapping or (0, 0)
     setters = [
         each for kind in (MatrixTileNumber, RowTileNumber, ColumnTileNumber) if (each := tile_setter(graph, kind))

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from rrfunc.analysis.products import ROLES, Operand, Product
-from rrfunc.analysis.tensors import View
+from rrfunc.analysis.tensors import TensorView
 from rrfunc.errors import GraphError
 from rrfunc.ir.chains import Chain
 from rrfunc.ir.dimensions import SubDimension, ThreadTile
@@ -87,7 +87,7 @@ class ProductLoop(ReductionLoop):
         count, run = self._tiling.instruction.scales_per_lane, max(self._tiling.runs[operand.side] // SCALE_BLOCK, 1)
         return self._load(operand, operand.scales, self._layout(operand, self._tiling.steps * count, run, count == 1))
 
-    def _load(self, operand: Operand, view: View, layout: TileLayout, sharing: int = 1) -> int:
+    def _load(self, operand: Operand, view: TensorView, layout: TileLayout, sharing: int = 1) -> int:
         """`sharing` neighbours along K read the same element."""
         editor, key = self._editor, (view.user, view.axes, operand.side, layout, sharing)
         if key in self._made:
@@ -124,7 +124,7 @@ class ProductLoop(ReductionLoop):
         self.body.append(statement(load, USER=user, TILE=tile))
         return tile
 
-    def _path(self, operand: Operand, view: View, along_k: bool) -> Path:
+    def _path(self, operand: Operand, view: TensorView, along_k: bool) -> Path:
         """What the schedule says of this tensor."""
         schedule, tile, is_data = self._editor.graph.schedule, self._tiling.tile, view is operand.data
         name = operand.name if is_data else f"scale_{operand.name}"

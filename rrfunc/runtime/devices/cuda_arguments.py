@@ -41,7 +41,7 @@ class CudaArguments:
             if self._held.get(place) == address:
                 continue
             if (place, address) not in self._encoded:
-                made = self._check("describe a tensor to the copy engine", self._encode(tensor, address))
+                made = self._check("describe a tensor to TMA", self._encode(tensor, address))
                 if len(self._encoded) >= _MAPS_KEPT:
                     self._encoded.clear()
                 self._encoded[place, address] = ctypes.string_at(made.getPtr(), _MAP_BYTES)

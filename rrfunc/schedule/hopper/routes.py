@@ -8,15 +8,15 @@ from rrfunc.schedule.hopper.tma import is_reachable
 from rrfunc.targets import Instruction
 
 BULK = "BufferToLDS"
-"""The copy engine reads the tensor itself."""
+"""TMA reads the tensor itself."""
 COPIED = "GlobalToLDSViaVGPR"
-"""An earlier launch takes it through registers into scratch, which the copy engine reads."""
+"""An earlier launch takes it through registers into scratch, which TMA reads."""
 
 
 class Route(NamedTuple):
     copied: bool
     along_k: bool
-    """Whether the lines that the copy engine reads run along K."""
+    """Whether the lines that TMA reads run along K."""
 
     @property
     def path(self) -> str:

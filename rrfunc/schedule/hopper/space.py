@@ -37,7 +37,7 @@ _SUM_REGISTERS = {1: 208, 2: 208, 4: 208, 8: 208, 12: 128}
 """By the number of waves, which must be one of these."""
 _DECODING_INSTRUCTIONS = 3.5
 _BYTES_IN_FLIGHT = 112 << 10
-"""Where the lanes decode, asking for more at once only delays the first trip."""
+"""Where the lanes decode, asking for more at once only delays the first iteration."""
 _SETTLED: dict[str, Any] = {"prefetch": True, "interleave": True, "bank_swizzle": True, "swizzle_scale": False}
 _SETTLED |= {"pad_a": (0, 0), "pad_b": (0, 0), "xcc_remap": 1}
 """What the hardware leaves no choice in."""
@@ -129,8 +129,8 @@ class _TensorCoreSpace(Space):
                 continue
             line = 8 * WIDEST_SPAN // instruction.a.bits
             widths = (1, 2, 4, 8) if not in_lds else (1, 2) if line > 64 and rows[1 - first] > 64 else (1,)
-            for jams in combinations((1, 2)[: 1 + in_lds], widths):
-                m, n = (rows[side] * jams[side != first] for side in (0, 1))
+            for repeats in combinations((1, 2)[: 1 + in_lds], widths):
+                m, n = (rows[side] * repeats[side != first] for side in (0, 1))
                 is_spare = any(side >= 2 * size + 8 and side > least for side, size, least in self._covers(m, n, first))
                 if given.instruction or given.waves or not is_spare:
                     depths = (
@@ -154,7 +154,7 @@ class _TensorCoreSpace(Space):
             in_lds, issued = instruction.reads_lds, prod(tile) // prod(instruction.shape)
             if issued > _MOST_MULTIPLIES:
                 raise ScheduleError(
-                    f"the tile {tile} takes {issued} instructions a trip; the limit is {_MOST_MULTIPLIES}"
+                    f"the tile {tile} takes {issued} instructions an iteration; the limit is {_MOST_MULTIPLIES}"
                 )
             slowdown = 1.6 if not in_lds else (1.1 if count > 4 else 1.5) if _is_promoted(instruction) else 1
             multiplies += issued * max(instruction.cycles, 16 * in_lds) * slowdown
@@ -251,7 +251,7 @@ class _TensorCoreSpace(Space):
         clusters = [each for each in ((2, 1), (1, 2)) if counts[each.index(2)] > 1 and self._may_cluster(each)]
         most_stages = 8 if shape.instructions[0].reads_lds else min(max(_BYTES_IN_FLIGHT // work.lds_bytes, 2), 8)
         stored = sum(view.user.bits for view in self._outputs) / 8
-        doubt = (1.5 if "GlobalToVGPR" in paths.values() else 1) * (
+        penalty = (1.5 if "GlobalToVGPR" in paths.values() else 1) * (
             1.03 if waves < 8 and tile[0] * tile[1] > 128 * 128 else 1
         )
         for parts in [given.split_k] if given.split_k else sorted({1, max(spread, 1)}):
@@ -263,7 +263,7 @@ class _TensorCoreSpace(Space):
             rate = (_BULK_RATE if self._in_bulk[1 - _first(shape)] else _TRANSPOSED_RATE) if staging else _DIRECT_RATE
             for cluster in [given.cluster] if given.cluster else [(1, 1), *clusters]:
                 plan = Plan(stages, stored, rate, None, parts, cluster)
-                yield Option(plan, doubt, staging + SPARE_LDS, (("store", store), *paths.items()))
+                yield Option(plan, penalty, staging + SPARE_LDS, (("store", store), *paths.items()))
 
     def fields(self, shape: Shape, option: Option) -> dict[str, Any]:
         tile, cluster, parts = shape.tile, option.plan.cluster, option.plan.parts

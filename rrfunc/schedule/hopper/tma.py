@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rrfunc.analysis.tensors import View
+from rrfunc.analysis.tensors import TensorView
 from rrfunc.ir.dimensions import SubDimension, User
 from rrfunc.ir.expressions import ONE, ZERO, Expr, literal
 from rrfunc.ir.hopper_layouts import TensorMap
@@ -15,7 +15,7 @@ SPARE_LDS = 2 * ALIGNMENT
 MOST_AXES = 5
 
 
-def is_reachable(view: View) -> bool:
+def is_reachable(view: TensorView) -> bool:
     """Whether a tensor map can describe it, with lines along one of its last two axes."""
     user, fast = view.user, view.fast_axis
     if (
@@ -35,14 +35,14 @@ def is_reachable(view: View) -> bool:
     )
 
 
-def is_storable(view: View) -> bool:
+def is_storable(view: TensorView) -> bool:
     """A bulk store writes whole chunks, even past the end of a line. LDS would pack elements of under a byte."""
     if not is_reachable(view) or view.fast_axis is None or view.user.dtype.bits < 8:
         return False
     return simplify(view.sizes[view.fast_axis] * view.user.bits % (8 * CHUNK_BYTES)) is ZERO
 
 
-def stores_in_bulk(outputs: Sequence[View], fast: int) -> bool:
+def stores_in_bulk(outputs: Sequence[TensorView], fast: int) -> bool:
     return all(is_storable(view) and view.fast_axis == fast - 2 for view in outputs)
 
 

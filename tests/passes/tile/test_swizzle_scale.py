@@ -111,7 +111,7 @@ def test_what_lane_17_holds_after_an_exchange(rows, instruction_rows, expected):
 @pytest.mark.parametrize(("width", "opcode", "count"), [(4, "dword", 4), (8, "dwordx2", 4), (16, "dwordx4", 4)])
 def test_loads_in_the_loop_of_a_256_tile(instruction, width, opcode, count):
     # rocRoller counts twice as many in the whole listing, because it has a tail loop. Here a branch loads a dword
-    # for each trip instead, where K ends inside a swizzle tile.
+    # for each iteration instead, where K ends inside a swizzle tile.
     chosen = fields((64, width), instruction, tile=(256, 256, 128), waves=(2, 2), prefetch=False)
     kernel = rr.compile(scaled_command(512), "gfx950", rr.Schedule(**chosen))
     loads = Counter(
@@ -125,7 +125,7 @@ def test_loads_in_the_loop_of_a_256_tile(instruction, width, opcode, count):
 
 @pytest.mark.parametrize("k", [128, 384, 512, 640, 896 + 32])
 @pytest.mark.parametrize("others", [{}, {"prefetch_scale": False}, {"stream_k": "standard", "workgroups": 3}], ids=str)
-def test_a_swizzle_tile_that_spans_trips(k, others):
+def test_a_swizzle_tile_that_spans_iterations(k, others):
     chosen = fields((64, 16), SMALL, tile=(64, 64, 128), stages=2, **others)
     a, b, expected = operands(70, 64, k, rr.fp4, scaled=True)
     if k % 128:  # Rows of scales must still start on a dword.

@@ -12,11 +12,11 @@ from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.runtime.cache import cached
 from rrfunc.runtime.compiling import lower
+from rrfunc.runtime.tuned.records import Record, has_records, path_of, records_of, warn_unused, write_records
 from rrfunc.runtime.variants import bucket
-from rrfunc.tuning.records import Record, has_records, path_of, records_of, warn_unused, write_records
 
 if TYPE_CHECKING:
-    from rrfunc.analysis.tensors import View
+    from rrfunc.analysis.tensors import TensorView
 
 
 class NotSavedError(Error):
@@ -36,13 +36,13 @@ def product_key(graph: KernelGraph) -> str:
     return f"{bucket(graph.schedule.batch or 1, 1)} of {sizes}: {' @ '.join(operands)} in {product.accumulator}"
 
 
-def _order(view: "View") -> str:
+def _order(view: "TensorView") -> str:
     if view.user.layout:
         return view.user.layout.name
     return {-1: "rows", -2: "columns"}.get(view.fast_axis or 0, "strided")
 
 
-def _stored(view: "View", useful_bits: int) -> str:
+def _stored(view: "TensorView", useful_bits: int) -> str:
     align = min(view.aligned_bits(view.fast_axis), useful_bits) // 8
     return f"{view.user.dtype}[{_order(view)}, align {align}{', large' * view.user.large}]"
 
@@ -96,7 +96,7 @@ def saved_schedule(command: Command, target: str, schedule: Schedule) -> Schedul
 def _computes_alike(command: Command, graph: KernelGraph, tuned: Schedule) -> bool:
     """Raises if any pass refuses the schedule."""
     from rrfunc.passes.tensor.complete_schedule import candidates
-    from rrfunc.tuning.accuracy import arithmetic_of
+    from rrfunc.runtime.tuned.accuracy import arithmetic_of
 
     completed = lower(command, graph.target, tuned).schedule
     return arithmetic_of(graph, completed) == arithmetic_of(graph, next(candidates(graph)))

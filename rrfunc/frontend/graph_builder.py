@@ -67,7 +67,7 @@ def product_of(sizes: Iterable[Expr]) -> Expr:
     return result
 
 
-class Draft:
+class GraphBuilder:
     """Local to one call of `translate`."""
 
     def __init__(self, parameters: dict[Key, Parameter], tiled: bool, rank: int) -> None:
