@@ -148,12 +148,15 @@ def families(*, exact_sums: bool) -> list[st.SearchStrategy[Case]]:
     """All cases, and then the kinds that hold what some passes look for far more often than the whole does."""
     scaled = [each for each in OPERANDS if all(each[2:])]
     halves = [each for each in OPERANDS if each[0].bits == each[1].bits == 16]
+    chains = cases(elementwise(exact_sums=exact_sums))  # They are cheap, so they get three turns.
     return [
         cases(computations(exact_sums=exact_sums)),
-        cases(elementwise(exact_sums=exact_sums)),
+        chains,
         cases(products(scaled, tidy=True, exact_sums=exact_sums), ["gfx950"]),
+        chains,
         cases(products(halves, tidy=True, exact_sums=exact_sums), ["sm_90a"]),
         cases(products(halves, exact_sums=exact_sums), ["gfx942", "gfx1201"], load_b="BufferToVGPR"),
+        chains,
         cases(products(halves, exact_sums=exact_sums), edits=loop_edits()),
     ]
 

@@ -22,7 +22,7 @@ from rrfunc.testing.searching import search
 
 _REFUSALS = (ScheduleError, TargetError)
 _DIFF_LINES_SHOWN = 60
-_TRIES = 600
+_TRIES = 1200
 
 
 class BrokenLaw(AssertionError):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from rrfunc.arrays.binding.samples import EXACT_LIMIT, SCALE_EXPONENT
 from rrfunc.arrays.views import Shape
+from rrfunc.frontend import ScaledTensor
 from rrfunc.numerics import dtypes as t
 from rrfunc.numerics.dtypes import DataType
 from rrfunc.testing.chains import ELEMENT_TYPES, Value, rarely
@@ -143,6 +144,8 @@ class _Network:
         if x.dtype.is_float and dtype.is_float and not self.sometimes(3):
             x = self.converted(x, dtype)
         form = self.one_of("right", "gated", "right", "residual", "left", "transposed", "vector", "gram")
+        if form in ("left", "transposed") and isinstance(self._writer.arguments.get(str(x), [x])[0], ScaledTensor):
+            x = self.computed(x)  # Its blocks would not run along K.
         x = self.perhaps_computed(self.transposed(x) if form == "transposed" else x, 3)
         if form == "gram":
             return self.product(x, self.transposed(x))

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from itertools import cycle
 from typing import TypeVar
+from unittest import mock
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 Example = TypeVar("Example", bound=Hashable)
 
@@ -20,6 +22,8 @@ class _Enough(BaseException):
     """Ends a round. Hypothesis would take an `Exception` for a failure."""
 
 
+# Hypothesis also draws the numbers in the source of whatever is imported, so a seed alone would not fix the examples.
+@mock.patch.object(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None, create=True)
 def search(
     strategies: Sequence[st.SearchStrategy[Example]],
     test: Callable[[Example], bool],
@@ -69,7 +73,9 @@ def search(
         best = max(range(len(strategies)), key=lambda each: found[each] / (rounds[each] + 1))
         chosen, earlier = best if number % 2 and found[best] else next(turns), counted
         try:
-            hypothesis.seed((seed << 32) + rounds[chosen])(options(given(strategies[chosen])(attempt)))()
+            hypothesis.seed((seed << 32) + (chosen << 24) + rounds[chosen])(
+                options(given(strategies[chosen])(attempt))
+            )()
             rounds[chosen] += 1
             found[chosen] += counted - earlier
         except _Enough:

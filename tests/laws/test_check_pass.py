@@ -177,3 +177,17 @@ def test_comparing_bits_tells_zeros_apart_but_not_nans():
     ):
         with pytest.raises(AssertionError):
             assert_same_bits(found, np.float32([0]))
+
+
+def test_a_seed_gives_the_same_examples_whatever_is_imported(tmp_path, monkeypatch):
+    def drawn():
+        found = []
+        rr.testing.search([st.integers(0, 10**9)], lambda each: bool(found.append(each)), examples=1, tries=300)
+        return found
+
+    before = drawn()
+    (tmp_path / "full_of_numbers.py").write_text(f"NUMBERS = {list(range(123456, 123956))}")
+    monkeypatch.syspath_prepend(tmp_path)
+    __import__("full_of_numbers")
+
+    assert drawn() == before
