@@ -76,7 +76,9 @@ def in_runs(graph: KernelGraph, mode: str, workers: int) -> KernelGraph:
     settings.append((flat, Conditional(is_shared, first_tile + segment, shared_tiles + whole_round * workers + worker)))
     start = let(Conditional(is_shared, editor.coordinate(flat) * iterations, ZERO))
     k_begin = let(Conditional(is_shared, Maximum(begin - start, ZERO), ZERO), iterations)
-    k_count = let(Conditional(is_shared, Minimum(end - start, iterations), iterations) - k_begin, iterations)
+    k_end = Conditional(is_shared, Minimum(end - start, iterations), iterations)
+    # No part is empty. Counting from 1 lets the simplifier see that.
+    k_count = let(k_end - k_begin - 1, iterations - 1) + 1
     first_worker = let(start // share, workers - 1)
     parts = let(Conditional(is_shared, (start + iterations - 1) // share - first_worker + 1, ONE), workers)
 
@@ -84,7 +86,7 @@ def in_runs(graph: KernelGraph, mode: str, workers: int) -> KernelGraph:
     arrival = _Arrival(
         editor, work, workers, parts, first_worker, lambda w: w * 2 + Conditional(w * share < start, ONE, ZERO)
     )
-    body = work.numbered([*work.before, work.part(editor, k_begin, Maximum(k_count, ONE)), *arrival.statements(worker)])
+    body = work.numbered([*work.before, work.part(editor, k_begin, k_count), *arrival.statements(worker)])
     each_tile = statement(
         ForLoopOp(simplify(segments + whole_rounds)), *set_coordinates(settings, body), COORDINATE=counter
     )
