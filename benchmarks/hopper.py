@@ -117,6 +117,27 @@ def elementwise(count):
     return Work(axpy, (x, y), 2 * x + y, lambda: peers, 2**-22)
 
 
+def general(ours, theirs, *shapes):
+    """`theirs` is the same function in PyTorch. Values stay near 1, and the peers round each step to bf16."""
+    first, *weights = (normal(*shape) for shape in shapes)
+    arguments = first, *(each.T / each.shape[1] ** 0.5 for each in weights)
+
+    def peers():
+        forms = {"eager": theirs, "torch.compile": torch.compile(theirs, dynamic=False)}
+        return {name: partial(function, *arguments) for name, function in forms.items()}
+
+    return Work(ours, arguments, theirs(*(each.float() for each in arguments)), peers, 2**-5)
+
+
+def swiglu(x, gate, up):
+    return (rr.silu(x @ gate) * (x @ up)).astype(rr.bf16)
+
+
+def torch_swiglu(x, gate, up):
+    return torch.nn.functional.silu(x @ gate) * (x @ up)
+
+
+SQUARE, WIDE = (4096, 4096), (14336, 4096)
 ROWS = {
     "bf16 4096^3": partial(dense, 4096, 4096, 4096),
     "bf16 8192^3": partial(dense, 8192, 8192, 8192),
@@ -133,6 +154,17 @@ ROWS = {
     "MXFP4 x bf16 8192 x 16 x 8192": partial(scaled_weights, 8192, 16, 8192),
     "f32 4096^3": partial(dense_f32, 4096),
     "f32 2x + y, 2^28 elements": partial(elementwise, 1 << 28),
+    "bf16 SwiGLU, 4096 x 14336 x 4096": partial(general, swiglu, torch_swiglu, SQUARE, WIDE, WIDE),
+    "bf16 SwiGLU, 16 x 14336 x 4096": partial(general, swiglu, torch_swiglu, (16, 4096), WIDE, WIDE),
+    "bf16 (x + 1) @ w, 4096^3": partial(
+        general, lambda x, w: product(x + 1, w), lambda x, w: (x + 1) @ w, *[SQUARE] * 2
+    ),
+    "bf16 a @ b @ c, 4096^3": partial(
+        general, lambda a, b, c: product(product(a, b), c), lambda a, b, c: a @ b @ c, *[SQUARE] * 3
+    ),
+    "bf16 row sums, 16384 x 8192": partial(general, lambda x: x.sum(-1), lambda x: x.sum(-1), (16384, 8192)),
+    "bf16 column sums, 16384 x 8192": partial(general, lambda x: x.sum(0), lambda x: x.sum(0), (16384, 8192)),
+    "bf16 sum of 2^27 elements": partial(general, lambda x: x.sum(), lambda x: x.sum(), (1 << 27,)),
 }
 OTHER_SHAPES = [
     *[(768, 768, 768, "NN"), (1800, 2200, 2600, "TN"), (6000, 3000, 1000, "NN"), (32, 28672, 8192, "TN")],

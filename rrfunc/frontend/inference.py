@@ -1,7 +1,7 @@
 """The type and shape that each operation of a `Command` gives, and why an ill-formed one is refused."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Literal as OneOf
 from typing import NamedTuple, TypeAlias
@@ -132,6 +132,12 @@ def _store(store: ops.Store, types: Types, operations: Sequence[ops.Operation]) 
     for pair in zip(value.shape, tensor.shape, strict=True):
         _equal(*pair, complaint)
     return ValueType("nothing")
+
+
+def require_one_shape(outputs: Iterable[ValueType]) -> None:
+    """As far as their types show. Sizes that are given at launch are compared then."""
+    if len({tuple(extent.size == 1 for extent in each.shape) for each in outputs}) > 1:
+        raise CommandError("all the outputs of a kernel must have one shape; compute the others in another kernel")
 
 
 @infer.register(ops.View)

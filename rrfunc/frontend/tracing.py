@@ -11,7 +11,7 @@ from pyrsistent import pvector
 from rrfunc.errors import CommandError
 from rrfunc.frontend import operations as ops
 from rrfunc.frontend.command import Command
-from rrfunc.frontend.inference import ValueType
+from rrfunc.frontend.inference import ValueType, require_one_shape
 from rrfunc.frontend.specs import Scalar, ScaledTensor, Spec, Tensor
 from rrfunc.frontend.traced import Recording
 from rrfunc.ir.signature import SPAN_LIMIT, WIDEST_ACCESS
@@ -34,6 +34,7 @@ def trace(function: Callable[..., Any], *specs: Spec) -> Command:
     if returned is None or (isinstance(returned, tuple | list) and not returned):
         raise CommandError("the traced function returned nothing; return the values that the kernel is to store")
     results = [recording.adopt(each) for each in (returned if isinstance(returned, tuple | list) else [returned])]
+    require_one_shape(each.type for each in results)
     tiled = any(each.type.has_product for each in results)
     tensors = [each.data if isinstance(each, ScaledTensor) else each for each in specs if not isinstance(each, Scalar)]
     for result in results:

@@ -12,6 +12,7 @@ from rrfunc.frontend import operations as ops
 from rrfunc.frontend.command import Command
 from rrfunc.frontend.elements import apply
 from rrfunc.frontend.graph_builder import GraphBuilder, Size, product_of, size_of, sub_dimensions
+from rrfunc.frontend.inference import require_one_shape
 from rrfunc.frontend.parameters import Key, declare_parameters, declared_tag
 from rrfunc.frontend.promotion import Operand, constant
 from rrfunc.frontend.random import SEEDS, first_value
@@ -99,9 +100,7 @@ def _check_outputs(command: Command, stores: list[Use]) -> None:
     operations = [each for use in stores if isinstance(each := command.operations[use.tag], ops.Store)]
     if len({each.tensor for each in operations}) < len(operations):
         raise CommandError("a tensor is stored to twice; declare one Tensor for each output")
-    patterns = {tuple(extent.size == 1 for extent in command.types[each.value].shape) for each in operations}
-    if len(patterns) > 1:
-        raise CommandError("all the outputs of a kernel must have one shape; compute the others in another kernel")
+    require_one_shape(command.types[each.value] for each in operations)
 
 
 def _moved(own: Use, use: Use, builder: _Translation, value: Translated) -> Translated:

@@ -110,7 +110,9 @@ def search(
     if max_candidates is not None and not (isinstance(max_candidates, Integral) and max_candidates >= 1):
         raise ArgumentError(f"max_candidates must be a positive integer or None, not {max_candidates!r}")
     start, graph, seconds = time.monotonic(), workload.graph(), float(min(seconds, threading.TIMEOUT_MAX / 2))
-    default, done, is_measured = next(candidates(graph)), list[Trial](), judge.on_gpu is not None
+    # Left to itself each launch chooses its own, which no one complete schedule can say.
+    default = graph.schedule if len(graph.launches) > 1 else next(candidates(graph))
+    done, is_measured = list[Trial](), judge.on_gpu is not None
 
     def proposed() -> Iterator[Schedule]:
         for count, schedule in enumerate(_proposals(graph, default, earlier_best, done, is_measured)):

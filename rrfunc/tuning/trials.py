@@ -1,5 +1,6 @@
 """Trying one schedule: compile it, check it on a small problem, and model it on the real one."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from rrfunc.analysis.products import products
+from rrfunc.analysis.reductions import reduction_of
 from rrfunc.analysis.tensors import LOADS, output_view, views
 from rrfunc.arrays.binding.allocation import numpy_array
 from rrfunc.arrays.binding.samples import make_arguments
@@ -15,7 +17,7 @@ from rrfunc.arrays.views import Shape, view_of
 from rrfunc.errors import Error
 from rrfunc.frontend import translate
 from rrfunc.interpreter import interpret
-from rrfunc.ir.expressions import Argument, Expr
+from rrfunc.ir.expressions import Argument, Convert, Expr, literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.host_indices import HostIndices
 from rrfunc.ir.schedule import Schedule
@@ -23,6 +25,7 @@ from rrfunc.ir.signature import Parameter
 from rrfunc.ir.traversal import leaves
 from rrfunc.numerics.dtypes import as_dtype
 from rrfunc.passes.tensor.identify_parallel_dimensions import identify_parallel_dimensions
+from rrfunc.passes.tensor.partition import partition
 from rrfunc.runtime.devices.choice import Device
 from rrfunc.runtime.devices.emulator import Emulator
 from rrfunc.runtime.kernel import Kernel
@@ -31,7 +34,11 @@ from rrfunc.tuning.launching import launch_over
 from rrfunc.tuning.samples import uninitialised
 
 _PAST_THE_TILE = 5
-_ELEMENTWISE_LENGTH = 5000
+_ELEMENTWISE_LENGTH, _REDUCED_LENGTH = 5000, 300
+_OUTPUT_MULTIPLE = 16
+"""The most that `jit` assumes to divide a size of an output."""
+_ROUNDED_SUMS = 2.0**-7
+"""How far the order of a sum of computed values may move a result, beside the largest: a rounding to bf16."""
 
 
 @frozen
@@ -42,7 +49,9 @@ class Workload:
     shapes: Mapping[str, Shape]
 
     def graph(self) -> KernelGraph:
-        return identify_parallel_dimensions(translate(self.variant.command, self.variant.target, self.variant.schedule))
+        """As `complete_schedule` would be given it."""
+        translated = translate(self.variant.command, self.variant.target, self.variant.schedule)
+        return identify_parallel_dimensions(partition(translated))
 
     def compile(self, schedule: Schedule) -> Kernel:
         """For arrays of the command's own rank, as `shapes` are."""
@@ -89,9 +98,18 @@ def check(workload: Workload, kernel: Kernel, device: Device) -> None:
         # A GPU's exponential may differ from NumPy's in the last places, and a misplaced element differs by far more.
         dtype = as_dtype(expected.dtype)
         tolerance = max(2.0**-dtype.mantissa_bits, 1e-6) if dtype.is_float else 0
-        right = np.isclose(found.astype(float), expected.astype(float), tolerance, 1e-6, equal_nan=True)
+        expected = expected.astype(float)
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0) * (dtype.is_float and _may_round(graph))
+        right = np.isclose(found.astype(float), expected, tolerance, 1e-6 + largest * _ROUNDED_SUMS, equal_nan=True)
         if not right.all():
             raise Error(f"it gave a wrong result in {np.count_nonzero(~right)} of {right.size} elements")
+
+
+def _may_round(graph: KernelGraph) -> bool:
+    """Whether it may sum values that are not exactly summable, though its arguments are."""
+    steps = (step.operation for product in products(graph) for operand in product.operands for step in operand.steps)
+    is_computed = not all(isinstance(getattr(step, "expression", None), Convert) for step in steps)
+    return is_computed or len(graph.launches) > 1 or reduction_of(graph) is not None
 
 
 def _inputs(parameters: tuple[Parameter, ...]) -> list[Parameter]:
@@ -105,6 +123,8 @@ def _small_shapes(graph: KernelGraph, shapes: Mapping[str, Shape], schedule: Sch
         iterations = 2 * max(schedule.stages or 1, schedule.unroll or 1) + 1
         wanted = list(zip(output_view(graph).sizes[-2:], schedule.tile, strict=False))
         wanted += [(product.depth, iterations * schedule.tile[2]) for product in found]
+    elif reductions := list(filter(None, map(reduction_of, graph.launches))):
+        wanted = [(size, _REDUCED_LENGTH) for size in (*output_view(graph).sizes[-1:], reductions[-1].operation.size)]
     most = {
         leaf.name: size + _PAST_THE_TILE for expr, size in wanted for leaf in leaves(expr) if isinstance(leaf, Argument)
     }
@@ -116,12 +136,18 @@ def _small_shapes(graph: KernelGraph, shapes: Mapping[str, Shape], schedule: Sch
         if isinstance(size, Argument)
     }
     # The loads say which sizes are one and the same, and how many scales go with them.
-    for view in views(graph, LOADS):
+    for view in (view for launch in graph.launches for view in views(launch, LOADS)):
         for axis in view.axes:
             if view.user.parameter in sizes and axis.dim >= 0:
                 sizes[view.user.parameter][axis.dim] = axis.size
-    for leaf in {leaf for each in sizes.values() for size in each for leaf in leaves(size)}:
-        if isinstance(leaf, Argument):
-            limit = most.get(leaf.name, 2)
-            values[leaf.name] = min(values[leaf.name], limit + -limit % leaf.multiple)
-    return {name: tuple(HostIndices(each)(values)) for name, each in sizes.items()}
+    every = [size for each in sizes.values() for size in each]
+    small = dict(values)
+    for leaf in (free := {leaf for size in every for leaf in leaves(size) if isinstance(leaf, Argument)}):
+        alike, actual, step = [leaf], values[leaf.name], 1
+        if len(graph.launches) > 1:  # No one launch knows all that must agree, so sizes that are equal stay so.
+            alike = [each for each in free if values[each.name] == actual] * (literal(actual) not in every)
+            step = math.gcd(actual, _OUTPUT_MULTIPLE)
+        if alike:
+            limit = max(most.get(each.name, 2) for each in alike)
+            small[leaf.name] = min(actual, limit + -limit % math.lcm(step, *(each.multiple for each in alike)))
+    return {name: tuple(HostIndices(each)(small)) for name, each in sizes.items()}

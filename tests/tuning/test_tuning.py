@@ -12,9 +12,10 @@ from rrfunc.cli import main
 from rrfunc.library.matmul import jitted, plan_matmul
 from rrfunc.passes.tensor.complete_schedule import candidates
 from rrfunc.passes.tensor.identify_parallel_dimensions import identify_parallel_dimensions
+from rrfunc.runtime.tuned import records
 from rrfunc.runtime.tuned.records import read_record
 from rrfunc.runtime.tuned.results import product_key, save_schedule, saved_schedule
-from rrfunc.tuning import records, search, trials, workers
+from rrfunc.tuning import search, trials, workers
 from tests.library.support import assert_equal, devices, operands
 
 DEVICE = "emulator:gfx942"
@@ -292,3 +293,23 @@ def test_unusable_result_is_reported_and_passed_over(tune, caplog, change):
 def test_bad_requests_are_refused(tune, options):
     with pytest.raises(rr.Error):
         tune(rr.matmul, A, B, **options)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a @ b).astype("f2") @ b.T,
+        lambda a, b: (rr.tanh(a) @ b).sum(-1),
+        lambda a, b: a - a.max(-1, keepdims=True),
+    ],
+    ids=["chain", "summed product", "no product"],
+)
+def test_a_kernel_of_several_launches_is_tuned(function):
+    a, b = A.astype("f2"), B.astype("f2")
+    with ThreadPoolExecutor(1) as threads:
+        tuning = rr.autotune(function, a, b, device=DEVICE, seconds=NO_LIMIT, max_candidates=3, executor=threads)
+    untuned = rr.jit(function, DEVICE)
+
+    assert [each.error for each in tuning.trials] == [None] * 3
+    assert tuning.default.cost == untuned.kernel(a, b).profile(a, b).cycles
+    np.testing.assert_allclose(tuning.kernel(a, b, device=DEVICE), untuned(a, b), atol=0.01)

@@ -26,7 +26,11 @@ _WHOLE = (TensorContraction, Reduce, Transpose)
 """Each element of their results depends on other elements than its own."""
 
 
-@declare_pass(precedes=("complete_schedule",), idempotent=True, leaves=Property("only work that one launch can do"))
+@declare_pass(
+    precedes=("identify_parallel_dimensions", "complete_schedule"),
+    idempotent=True,
+    leaves=Property("only work that one launch can do"),
+)
 def partition(graph: KernelGraph) -> KernelGraph:
     """The schedule is that of the launches with products, if there are any. The last of those is the main one."""
     launches = _cut(graph)
