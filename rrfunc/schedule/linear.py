@@ -5,9 +5,9 @@ from math import prod
 from attrs import evolve
 
 from rrfunc.analysis.reductions import Reduction, reduction_of
-from rrfunc.analysis.tensors import LOADS, STORES, views
+from rrfunc.analysis.tensors import LOADS, STORES, output_view, views
 from rrfunc.errors import ScheduleError
-from rrfunc.ir.expressions import Literal
+from rrfunc.ir.expressions import ONE, Literal
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import LONGEST_SIDE, Schedule
 from rrfunc.schedule.budget import wave_registers
@@ -15,6 +15,7 @@ from rrfunc.schedule.code_size import EASY_LENGTH, ElementWork, check_length
 from rrfunc.schedule.tiling import WIDE_BITS
 
 _ELEMENTWISE_LANES, _LANES_ACROSS, _REDUCED_SLOTS, _TYPICAL_SIZE = 256, 16, 16, 4096
+_WORKGROUPS_FOR_A_UNIT, _LEAST_ITERATIONS = 16, 32
 
 
 def linear_schedule(graph: KernelGraph) -> Schedule:
@@ -42,6 +43,9 @@ def _reducing(graph: KernelGraph, schedule: Schedule, reduction: Reduction, most
     if lanes & lanes - 1:
         raise ScheduleError(f"a reduction needs a power of two of waves, not {schedule.waves}")
     size, (results, _, depth) = reduction.operation.size, given.problem or (_TYPICAL_SIZE,) * 3
+    if all(each is ONE for each in output_view(graph).sizes):
+        # The problem is that of the largest reduction. One that leaves a single number merges that one's results.
+        results, depth = 1, results if any(view.is_scratch for view in views(graph, LOADS)) else depth
     depth = size.value if isinstance(size, Literal) else depth
     vector = given.vector or (1 if reduction.is_contiguous else schedule.vector)
     slots = max(_floor_power(min(most, _REDUCED_SLOTS) // vector), 1)
@@ -51,8 +55,18 @@ def _reducing(graph: KernelGraph, schedule: Schedule, reduction: Reduction, most
         sharing = min(lanes // min(_floor_power(2 * -(-results // vector) - 1), _LANES_ACROSS), _floor_power(depth))
     slots = min(slots, _floor_power(2 * -(-depth // sharing) - 1), LONGEST_SIDE // sharing)
     workgroups = given.stream_k and (given.workgroups or graph.target.compute_units)
-    sharing_fields = {"stream_k": given.stream_k, "workgroups": workgroups or None, "split_k": given.split_k}
+    parts = given.split_k
+    if given.problem and not (parts or given.stream_k or given.workgroups):
+        parts = _parts(graph, -(-results // (lanes // sharing * vector)), depth // (sharing * slots))
+    sharing_fields = {"stream_k": given.stream_k, "workgroups": workgroups or None, "split_k": parts}
     return evolve(schedule, vector=vector, tile=(lanes // sharing, vector, sharing * slots), **sharing_fields)  # type: ignore[arg-type]
+
+
+def _parts(graph: KernelGraph, tiles: int, iterations: int) -> int | None:
+    """A split, where too few tiles would leave the GPU idle. Each part must repay the storing of its totals."""
+    units = graph.target.compute_units
+    parts = min(_WORKGROUPS_FOR_A_UNIT * units // tiles, iterations // _LEAST_ITERATIONS, units)
+    return parts if parts > 1 and tiles < 2 * units else None
 
 
 def _floor_power(count: int) -> int:

@@ -80,3 +80,14 @@ def test_an_empty_operand_is_copied_once(sizes):
     graph = rr.translate(rr.trace(lambda x: x @ x.mT, rr.Tensor(rr.fp4, 2, sizes=sizes)), "sm_90a")
 
     assert len(rr.default_pipeline()(graph).launches) <= 3
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "launches"),
+    [((1 << 18,), None, 2), ((16384, 24), 0, 2), ((1 << 18, 2), None, 3), ((64, 512), 1, 1)],
+)
+def test_only_a_long_reduction_with_few_results_is_split(shape, axis, launches):
+    x, summed = values(*shape).astype(np.float32), rr.jit(lambda x: x.sum(axis), "emulator:gfx942")
+
+    assert summed.kernel(x).report.launches == launches
+    np.testing.assert_array_equal(summed(x), x.sum(axis))

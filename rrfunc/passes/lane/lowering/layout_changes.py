@@ -76,7 +76,10 @@ def lane_swaps(old: TileLayout, new: TileLayout, packed: int) -> Swaps | None:
     """
     if old.slots != new.slots or (fixed := old.weighted("wave")) is None or fixed != new.weighted("wave"):
         return None
-    bits = [1 << n for n in range((old.slots & -old.slots).bit_length() - 1)]
+    # Only the low bits of a slot's number stand for a fixed step, if one of its digits is not a power of two.
+    uneven = (it for axis in old.axes + new.axes for it in axis if it.source == "slot" and it.size & it.size - 1)
+    span = gcd(old.slots, *(each.stride * each.size for each in uneven))
+    bits = [1 << n for n in range((span & -span).bit_length() - 1)]
     held, homes, steps = {bit: _place(old, bit) for bit in bits}, {_place(new, bit): bit for bit in bits}, []
     for lane in (1 << n for n in range(6)):
         place = _place(old, lane=lane)
