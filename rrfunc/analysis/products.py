@@ -50,10 +50,9 @@ class Operand:
         rows, depth = self.unit(view)
         return bool(tile[self.side] % rows or tile[2] % depth)
 
-    @property
-    def keeps_zeros(self) -> bool:
+    def keeps_zeros(self, *, or_nan: bool = False) -> bool:
         """Whether it is 0 wherever its tensors are, as they are past the end of K."""
-        return keeps_zeros(self.steps, {view.statement.links["TILE"] for view in self.views}, self.value)
+        return keeps_zeros(self.steps, {view.statement.links["TILE"] for view in self.views}, self.value, or_nan=or_nan)
 
     @property
     def name(self) -> str:

@@ -78,7 +78,10 @@ class ProductLoop(ReductionLoop):
             tiles[step.links["DEST"]] = self._made[expr]
         value = tiles[operand.value]
         if value not in self._made:
-            self._made[value] = value if operand.keeps_zeros else self.without_overhang(value, "add")
+            is_harmless = operand.keeps_zeros(or_nan=True)
+            self._made[value] = value if is_harmless else self.without_overhang(value, "add")
+            if is_harmless and not operand.keeps_zeros():
+                self.mend_if_empty()
         return self._made[value]
 
     def _scales(self, operand: Operand) -> int:

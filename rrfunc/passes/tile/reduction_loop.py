@@ -57,13 +57,18 @@ class ReductionLoop:
         node, depth = self._editor.node(tile, ThreadTile), self._depth
         assert node.layout is not None
         if simplify(depth % self._step) is ZERO:
-            self._overhangs_if_empty = value_range(depth)[0] == 0 and merge == "add"  # Others refuse an empty axis.
+            if merge == "add":  # The others refuse an empty axis.
+                self.mend_if_empty()
             return tile
         index = self._index(node.layout)
         inside = index < (depth if index.dtype is i64 else Convert(depth, index.dtype))
         return self.assign(
             Conditional(inside, DataFlowTag(tile, node.dtype), identity_of(merge, node.dtype)), node.layout
         )
+
+    def mend_if_empty(self) -> None:
+        """Notes that what lies past the depth can spoil a sum, but only one of no terms."""
+        self._overhangs_if_empty = value_range(self._depth)[0] == 0
 
     def result(self, total: int) -> tuple[list[Statement], int]:
         """What to run on a finished total, and the tile that then has it. One select here spares one for each term."""

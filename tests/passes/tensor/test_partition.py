@@ -5,6 +5,7 @@ import pytest
 
 import rrfunc as rr
 from rrfunc import ir
+from rrfunc.testing import assert_same_bits
 from tests.hopper.cases import translated
 from tests.passes.functions import FUNCTIONS, SWIGLU, swiglu, values
 from tests.passes.kernels import statements
@@ -91,3 +92,19 @@ def test_only_a_long_reduction_with_few_results_is_split(shape, axis, launches):
 
     assert summed.kernel(x).report.launches == launches
     np.testing.assert_array_equal(summed(x), x.sum(axis))
+
+
+@pytest.mark.parametrize("depth", [0, 5, 40])
+@pytest.mark.parametrize(
+    "scale", [np.float32(2), np.float32(np.inf), *np.array([2, np.nan]).astype(rr.e8m0.numpy)], ids=repr
+)
+def test_what_lies_past_the_end_of_k_is_not_scaled_into_the_sum(scale, depth):
+    specs = rr.Tensor(rr.f16, 2), rr.Tensor(rr.f16, 2), rr.Scalar(scale.dtype)
+    kernel = rr.compile(
+        rr.trace(lambda a, b, s: rr.block_scale(a, s) @ (b * 3), *specs), "gfx942", rr.Schedule(tile=(16, 16, 32))
+    )
+    a, b = np.ones((4, depth), np.float16), np.ones((depth, 4), np.float16)
+
+    assert_same_bits(
+        kernel(a, b, scale, device="emulator:gfx942"), np.full((4, 4), depth and 3 * depth * float(scale), "f4")
+    )
