@@ -50,7 +50,7 @@ def work_of(
             read += own_bits * lanes * count // 8
             written += plan.size * (1 if is_direct else 2)
             staged = 0 if is_direct else max(own_loads, plan.slots * bits // 32)
-            # Turning a block takes room to take it apart, the more so the narrower its elements.
+            # Transposing a block takes room to take it apart, the more so the narrower its elements.
             held += own_loads + staged * ({16: 1, 32: 1, 64: 2, 8: 3}.get(bits, 8) if transposes else 1)
             held += own_loads * (load_bits < 32)
             others += plan.slots * transposes * min(bits, 16) // 16 * (1 if bits == 16 else 2) // 2

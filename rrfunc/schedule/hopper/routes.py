@@ -31,10 +31,10 @@ def is_decoded(operand: Operand, instruction: Instruction) -> bool:
 def route_of(operand: Operand, instruction: Instruction, path: str | None) -> Route:
     """Only `wgmma` takes lines across K, and of 16 bits. Only `mma` takes what must be decoded."""
     view, in_lds = operand.data, instruction.intrinsic == "wgmma"
-    may_turn = in_lds and instruction.a.bits == 16 and instruction.shape[operand.side] % 16 == 0
+    may_transpose = in_lds and instruction.a.bits == 16 and instruction.shape[operand.side] % 16 == 0
     runs_across = view.fast_axis == operand.row_axis
     is_direct = is_reachable(view) and not operand.is_broadcast(view)
-    is_direct &= (may_turn or not runs_across) and not (in_lds and is_decoded(operand, instruction))
+    is_direct &= (may_transpose or not runs_across) and not (in_lds and is_decoded(operand, instruction))
     if path is not None and "ToLDS" not in path:
         raise ScheduleError(
             f"{instruction} takes its operands from LDS; use load_{operand.name}={BULK!r} or {COPIED!r}"
@@ -44,4 +44,4 @@ def route_of(operand: Operand, instruction: Instruction, path: str | None) -> Ro
             f"load_{operand.name}={BULK!r} needs a tensor under 2 GiB with rows aligned to 16 bytes, whose type and "
             f"contiguous axis suit {instruction}; use load_{operand.name}={COPIED!r}"
         )
-    return Route(not is_direct or path not in (None, BULK), not (may_turn and runs_across))
+    return Route(not is_direct or path not in (None, BULK), not (may_transpose and runs_across))
