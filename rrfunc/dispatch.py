@@ -37,9 +37,13 @@ class Visitor(Generic[Result]):
         classes = tuple(map(type, arguments[: self._arity]))
         rule = self._resolved.get(classes)
         if rule is None:
-            rule = self._dispatcher.dispatch(*classes)
-            if rule is None:
-                names = ", ".join(each.__name__ for each in classes)
-                raise GraphError(f"{self._dispatcher.name} has no rule for {names}")
-            self._resolved[classes] = rule
+            rule = self._resolved[classes] = self._resolve(classes)
         return rule(*arguments)
+
+    def _resolve(self, classes: tuple[type, ...]) -> Callable[..., Result]:
+        """Only the rules that fit are ranked, since that takes time with the square of their number."""
+        fitting, rules = Dispatcher(self._dispatcher.name), list(self._dispatcher.funcs.items())
+        fitting.funcs = {signature: rule for signature, rule in rules if all(map(issubclass, classes, signature))}
+        if not fitting.funcs:
+            raise GraphError(f"{fitting.name} has no rule for {', '.join(each.__name__ for each in classes)}")
+        return fitting.dispatch(*classes)  # type: ignore[no-any-return]
