@@ -13,7 +13,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
 def deferred(module: str, name: str) -> Callable[..., Any]:
-    """A function whose module is imported on its first call, so that other targets never wait for it."""
+    """A function whose module is imported on its first call, so that a kernel that does not need it never waits."""
     return lambda *arguments: getattr(import_module(module), name)(*arguments)
 
 
@@ -23,7 +23,7 @@ class Visitor(Generic[Result]):
     def __init__(self, name: str, arity: int = 1) -> None:
         self._dispatcher = Dispatcher(name)
         self._arity = arity
-        self._resolved: dict[tuple[type, ...], Callable[..., Result]] = {}
+        self._resolved: dict[type | tuple[type, ...], Callable[..., Result]] = {}
 
     def register(self, *classes: type | tuple[type, ...]) -> Callable[[Rule], Rule]:
         def add(rule: Rule) -> Rule:
@@ -34,10 +34,10 @@ class Visitor(Generic[Result]):
         return add
 
     def __call__(self, *arguments: Any) -> Result:
-        classes = tuple(map(type, arguments[: self._arity]))
-        rule = self._resolved.get(classes)
+        key = type(arguments[0]) if self._arity == 1 else tuple(map(type, arguments[: self._arity]))
+        rule = self._resolved.get(key)
         if rule is None:
-            rule = self._resolved[classes] = self._resolve(classes)
+            rule = self._resolved[key] = self._resolve(key if isinstance(key, tuple) else (key,))
         return rule(*arguments)
 
     def _resolve(self, classes: tuple[type, ...]) -> Callable[..., Result]:

@@ -28,13 +28,12 @@ def manifest_from_data(data: Any) -> Manifest:
     return manifest
 
 
-@frozen
-class _Version1:
-    manifest: Manifest
-    launches: Version1Launches
-
-
 def _from_version_1(data: dict[str, Any]) -> Manifest:
+    @frozen
+    class _Version1:
+        manifest: Manifest
+        launches: Version1Launches
+
     if not isinstance(data.get("value"), dict):
         raise FormatError('the manifest has no "value"')
     fields = dict(data["value"])

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from attrs import evolve
 
 from rrfunc.analysis.products import products
+from rrfunc.dispatch import deferred
 from rrfunc.errors import ScheduleError
 from rrfunc.ir.graph import KernelGraph
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.declaration import Property, declare_pass
-from rrfunc.schedule.linear import linear_schedule
 from rrfunc.schedule.search import product_schedules
 
+linear_schedule = deferred("rrfunc.schedule.linear", "linear_schedule")
 _COMPLETE = Property(
     "a schedule with its waves, and a tile or a vector",
     lambda it: bool(it.schedule.waves and (it.schedule.tile or it.schedule.vector)),

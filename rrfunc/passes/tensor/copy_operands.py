@@ -6,14 +6,15 @@ product(decode(load(a)), b)   ->   store(decode(load(a)), scratch);   product(lo
 from attrs import evolve
 
 from rrfunc.analysis.products import Operand, instruction_for, needs_decoding, products
+from rrfunc.dispatch import deferred
 from rrfunc.ir.graph import KernelGraph, in_sequence
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.declaration import Property, declare_pass
-from rrfunc.passes.tensor.materialising import materialise
 from rrfunc.schedule.hopper.routes import Route, route_of
 from rrfunc.schedule.staging import CHUNK_BYTES
 from rrfunc.targets import Mma
 
+materialise = deferred("rrfunc.passes.tensor.materialising", "materialise")
 _LANE_BYTES, _WAVES = 64, 8
 
 

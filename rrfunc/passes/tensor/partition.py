@@ -15,12 +15,15 @@ from rrfunc.analysis.products import ROLES
 from rrfunc.analysis.shapes import Shapes, padded, result_of, shapes_of
 from rrfunc.analysis.slices import backward_slice
 from rrfunc.analysis.tensors import LOADS, STORES, output_view, view_of
+from rrfunc.dispatch import deferred
 from rrfunc.ir.expressions import ONE
 from rrfunc.ir.graph import KernelGraph, Program, Statement, in_sequence, walk
 from rrfunc.ir.operations import Reduce, TensorContraction, Transpose
 from rrfunc.ir.schedule import Schedule
 from rrfunc.passes.declaration import Property, declare_pass
-from rrfunc.passes.tensor.materialising import materialise, transposed_in_place
+
+materialise = deferred("rrfunc.passes.tensor.materialising", "materialise")
+transposed_in_place = deferred("rrfunc.passes.tensor.materialising", "transposed_in_place")
 
 _WHOLE = (TensorContraction, Reduce, Transpose)
 """Each element of their results depends on other elements than its own."""

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from functools import reduce
 from math import prod
 from operator import mul
+from typing import TYPE_CHECKING
 
-from rrfunc.analysis.reductions import Reduction, reduction_of
 from rrfunc.analysis.tensors import LOADS, TensorView, output_view, views
+from rrfunc.dispatch import deferred
 from rrfunc.ir.chains import Chain, prune
 from rrfunc.ir.dimensions import Storage
 from rrfunc.ir.editor import Editor
@@ -29,6 +30,10 @@ from rrfunc.passes.tile.reduction_loop import ReductionLoop
 from rrfunc.schedule.budget import wave_registers
 from rrfunc.schedule.code_size import ElementWork
 
+if TYPE_CHECKING:
+    from rrfunc.analysis.reductions import Reduction
+
+reduction_of = deferred("rrfunc.analysis.reductions", "reduction_of")
 _SECTOR_BITS = 256
 
 
@@ -84,7 +89,7 @@ def _innermost_axis(graph: KernelGraph, output: TensorView, fast: int, vector: i
     return len(output.axes) + axis if follows and (axis := axes.pop()) is not None else fast
 
 
-def _reducing_layouts(graph: KernelGraph, found: Reduction, lanes: int) -> list[TileLayout]:
+def _reducing_layouts(graph: KernelGraph, found: "Reduction", lanes: int) -> list[TileLayout]:
     """That of the results, and that of what the loop loads, whose last axis is the one to be merged."""
     assert graph.schedule.tile
     vectors, vector, depth = graph.schedule.tile
@@ -98,7 +103,7 @@ def _reducing_layouts(graph: KernelGraph, found: Reduction, lanes: int) -> list[
 
 
 def _reduced(
-    editor: Editor, found: Reduction, finished: TileLayout, layout: TileLayout, position: Position, path: Path
+    editor: Editor, found: "Reduction", finished: TileLayout, layout: TileLayout, position: Position, path: Path
 ) -> tuple[list[Statement], int]:
     """The loop and what merges its lanes' totals, and the tile that this gives."""
     loop, merge = ReductionLoop(editor, found.operation.size, layout.shape[-1]), found.operation.merge

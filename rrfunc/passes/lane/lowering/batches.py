@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from itertools import compress
 from math import gcd
 
+from rrfunc.dispatch import deferred
 from rrfunc.ir.dimensions import ThreadTile
 from rrfunc.ir.effects import effects
 from rrfunc.ir.graph import Program, Statement
 from rrfunc.ir.tiles import EARLY_LOADS, ChangeLayout, InBatches, LoadTile, StoreTile
 from rrfunc.passes.lane.lowering.arithmetic import is_whole
 from rrfunc.passes.lane.lowering.layout_changes import in_batch
-from rrfunc.passes.lane.lowering.rolling import in_a_loop
 from rrfunc.passes.lane.lowering.state import Lowering, lower
+
+in_a_loop = deferred("rrfunc.passes.lane.lowering.rolling", "in_a_loop")
 
 
 def in_batches(batches: InBatches, body: Program, lowering: Lowering) -> list[Statement] | None:
