@@ -14,7 +14,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 def deferred(module: str, name: str) -> Callable[..., Any]:
     """A function whose module is imported on its first call, so that a kernel that does not need it never waits."""
-    return lambda *arguments: getattr(import_module(module), name)(*arguments)
+    return lambda *arguments, **keywords: getattr(import_module(module), name)(*arguments, **keywords)
 
 
 class Visitor(Generic[Result]):
