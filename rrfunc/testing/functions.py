@@ -87,7 +87,7 @@ class Writer:
         if kind == "number":
             self.arguments[name] = Scalar(t.f64 if dtype.is_float else t.i64, weak=True), ()
             # Every type holds each of these.
-            return self._draw(st.sampled_from(("abs({0})", "({0} * {0} % 4)", "({0} > 1)"))).format(name)
+            return self._draw(st.sampled_from(("abs({0} % 4)", "({0} * {0} % 4)", "({0} > 1)"))).format(name)
         if kind == "scalar":
             self.arguments[name] = Scalar(dtype, by_pointer=self._draw(rarely(4))), ()
             return name

@@ -206,3 +206,21 @@ def test_two_choices_are_not_taken_for_a_clamp(dtype, high):
 
     x = np.array([np.nan, 0.5, 3], dtype)
     assert_same_bits(rr.jit(limited, "cuda")(x), limited(x))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+@pytest.mark.parametrize("negated", [abs, lambda x: -x, lambda x: 0 - x, lambda x: x * -1, lambda x: abs(x // 3 // 4)])
+def test_a_negation_is_kept_in_a_chain_of_extremes(negated, dtype):
+    def function(a, b, c):
+        return rr.maximum(rr.maximum(a, negated(b)), c), rr.minimum(c, rr.minimum(negated(b), a))
+
+    arguments = np.random.default_rng(0).integers(-100, 100, (3, 4096)).astype(dtype)
+    np.testing.assert_array_equal(rr.jit(function, "cuda")(*arguments), function(*arguments))
+
+
+def test_a_shift_reads_all_64_bits_of_its_count():
+    def function(x, count):
+        return x << count, (x.astype(np.uint64) >> count.astype(np.uint64)).astype(np.int64)
+
+    x, count = np.full(5, 12345, np.int64), np.array([1, 64, 1 << 32, (1 << 32) + 1, 1 << 62], np.int64)
+    np.testing.assert_array_equal(rr.jit(function, "cuda")(x, count), function(x, count))

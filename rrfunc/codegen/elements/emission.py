@@ -140,6 +140,8 @@ def _shift(expr: e.Binary, _: Target, builder: Builder, x: Value, count: Value) 
     if opcode == "ashr":
         return builder.binary(opcode, x, builder.call("llvm.umin", x.element, x.width, count, last))
     inside = builder.compare("icmp ule", count, last)
+    if dtype.bits == 64:  # For PTX, LLVM would drop the choice and the count's high half.
+        count = builder.call("llvm.umin", x.element, x.width, count, last)
     return builder.select(inside, builder.binary(opcode, x, count), constant(dtype, 0, x.width))
 
 

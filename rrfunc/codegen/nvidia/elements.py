@@ -131,6 +131,17 @@ def _choice(expr: e.Conditional, *_: object) -> Expr:
     return e.Conditional(condition, *[p.Opaque(arm) if isinstance(arm, e.Literal) else arm for arm in arms])
 
 
+@expand.register((e.Subtract, e.Multiply), Nvidia)
+def _negation(expr: e.Binary, *_: object) -> Expr:
+    """ptxas joins two integer minima or maxima into one of three operands, and forgets that one was negated."""
+    if expr.dtype.is_integer and expr.dtype.bits <= 32:
+        zero, ones = e.like(expr, 0), (1 << expr.dtype.bits) - 1
+        for constant_side, x in (expr.operands, expr.operands[::-1])[: 1 + isinstance(expr, e.Multiply)]:
+            if isinstance(constant_side, e.Literal) and constant_side.bits == ones * isinstance(expr, e.Multiply):
+                return p.Opaque(zero) - x
+    return expr
+
+
 @emit.register(p.Opaque, Nvidia)
 def _opaque(_: p.Opaque, __: Nvidia, builder: Builder, x: Value) -> Value:
     """No workgroup has a third axis, which neither LLVM nor ptxas knows."""

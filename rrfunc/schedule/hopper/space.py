@@ -247,7 +247,9 @@ class _TensorCoreSpace(Space):
         counts, paths = self.workload.tile_counts(tile), self._paths(shape)
         tiles = counts[0] * counts[1] * self.workload.batch
         may_split = given.problem and not (given.tile or given.stream_k or given.workgroups or given.store)
-        spread = min(target.compute_units // tiles, counts[2] // 2) if may_split and len(self.loops) == 1 else 1
+        # Each product gets copies of its own, and then they have no operand in common to share a loop by.
+        has_one_loop = len(self.loops) == 1 and (len(self.products) == 1 or COPIED not in paths.values())
+        spread = min(target.compute_units // tiles, counts[2] // 2) if may_split and has_one_loop else 1
         clusters = [each for each in ((2, 1), (1, 2)) if counts[each.index(2)] > 1 and self._may_cluster(each)]
         most_stages = 8 if shape.instructions[0].reads_lds else min(max(_BYTES_IN_FLIGHT // work.lds_bytes, 2), 8)
         stored = sum(view.user.bits for view in self._outputs) / 8

@@ -108,3 +108,9 @@ def test_what_lies_past_the_end_of_k_is_not_scaled_into_the_sum(scale, depth):
     assert_same_bits(
         kernel(a, b, scale, device="emulator:gfx942"), np.full((4, 4), depth and 3 * depth * float(scale), "f4")
     )
+
+
+def test_products_whose_common_operand_is_copied_get_no_split_that_they_cannot_take():
+    matrix, schedule = rr.Tensor(rr.f16, 2), rr.Schedule(problem=(16, 256, 65536))
+
+    assert rr.compile(rr.trace(swiglu, matrix, matrix, matrix), "sm_90a", schedule).schedule.split_k == 1
